@@ -1,0 +1,32 @@
+"""Generalized category discovery with multi-granularity conceptual experts (arXiv 2509.26227)."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mgce.cluster.estimator import SemiInfomap
+    from mgce.config import Config
+    from mgce.data.benchmarks import load_dataset
+    from mgce.metrics import clustering_accuracy
+    from mgce.model import MGCE
+
+__all__ = ["MGCE", "Config", "SemiInfomap", "clustering_accuracy", "load_dataset"]
+
+# Names load on first use: Infomap's worker processes import this package and have no use for torch.
+_MODULES = {
+    "MGCE": "model",
+    "Config": "config",
+    "SemiInfomap": "cluster.estimator",
+    "clustering_accuracy": "metrics",
+    "load_dataset": "data.benchmarks",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'mgce' has no attribute {name!r}")
+    return getattr(import_module(f"mgce.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,131 @@
+"""A timm ViT, cut in two: a frozen trunk, and a last block that computes the CLS token alone.
+
+Shapes: B images, T tokens, D channels, H heads of d channels.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from timm.layers import Attention
+from timm.models.vision_transformer import Block, VisionTransformer
+from torch import Tensor, nn
+
+PIECE_BYTES = 3 * 2**20  # of tokens: about what two cores keep in cache between two products
+
+
+class Tokens(NamedTuple):
+    """The trunk's output for a batch. It points into `store`, which may be a whole bank, and copies nothing."""
+
+    store: Tensor  # [any, T, D] x̂: tokens after LayerNorm, without its γ and β
+    rows: Tensor  # [B] the batch's rows of the store
+    cls: Tensor  # [B, D] the raw CLS token, for the residual
+
+
+class Trunk(nn.Module):
+    """Everything before the last block. It never trains, so its output can be kept."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, vit: VisionTransformer) -> None:
+        super().__init__()
+        self.vit = vit.eval()
+        statistics = getattr(vit, "pretrained_cfg", {})
+        for name, default in (("mean", IMAGENET_DEFAULT_MEAN), ("std", IMAGENET_DEFAULT_STD)):
+            self.register_buffer(name, 255 * torch.tensor(statistics.get(name, default)))
+        self.shape = (vit.num_prefix_tokens + vit.patch_embed.num_patches, vit.embed_dim)  # T, D
+        self.heads = vit.blocks[-1].attn.num_heads
+
+    @torch.no_grad()
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """[B, S, S, 3] uint8 -> x̂ [B, T, D] and the raw CLS token [B, D]."""
+        x = ((pixels - self.mean) / self.std).permute(0, 3, 1, 2)
+        x = self.vit.norm_pre(self.vit._pos_embed(self.vit.patch_embed(x)))
+        x = self.vit.blocks[:-1](x).float()
+        return F.layer_norm(x, x.shape[-1:], eps=self.vit.blocks[-1].norm1.eps), x[:, 0]
+
+
+class LastBlock(nn.Module):
+    """The ViT's last block and final norm, for the CLS token alone. Exact, at a fiftieth of the block's cost.
+
+    One query needs no keys: q·(Wk xⱼ) = (Wkᵀ q)·xⱼ. And it needs no values: Σ aⱼ Wv xⱼ = Wv Σ aⱼ xⱼ.
+    So no patch token is ever multiplied by a weight matrix.
+    """
+
+    def __init__(self, block: Block, norm: nn.Module) -> None:
+        super().__init__()
+        self.block, self.norm = block, norm.requires_grad_(False)
+
+    def forward(self, tokens: Tokens) -> Tensor:
+        """-> z [B, D]"""
+        block, attn, x = self.block, self.block.attn, tokens.cls
+        gamma, beta = block.norm1.weight, block.norm1.bias
+        heads = (3, attn.num_heads, attn.head_dim)
+        w_q, w_k, w_v = attn.qkv.weight.unflatten(0, heads)  # [H, d, D] each
+        b_q, _, b_v = (0, 0, 0) if attn.qkv.bias is None else attn.qkv.bias.view(heads)  # [H, d] each
+
+        q = torch.einsum("bD,hdD->bhd", block.norm1(x), w_q) + b_q
+        # β and the key's bias add the same to every token's score, so the softmax cancels them.
+        probes = torch.einsum("bhd,hdD->bhD", q * attn.scale, w_k * gamma)
+        pooled = AttentionPool.apply(probes, tokens.store, tokens.rows)  # [B, H, D]
+        values = torch.einsum("bhD,hdD->bhd", pooled, w_v * gamma) + ((w_v * beta).sum(-1) + b_v)
+
+        x = x + block.ls1(attn.proj(values.flatten(1)))
+        x = x + block.ls2(block.mlp(block.norm2(x)))
+        return self.norm(x)
+
+
+class AttentionPool(torch.autograd.Function):
+    """softmax(probes @ x.mT) @ x, for probes [B, H, D] and x = store[rows], [B, T, D].
+
+    Autograd would copy x whole and keep it. On a CPU this reads it from the store in pieces that stay in
+    the cache, once forwards and once backwards.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, probes: Tensor, store: Tensor, rows: Tensor) -> Tensor:
+        size = max(PIECE_BYTES // (store[0].numel() * probes.itemsize), 1) if store.is_cpu else len(rows)
+        weights, pooled = [], []
+        for probe, piece in zip(probes.contiguous().split(size), rows.split(size), strict=True):
+            x = store.index_select(0, piece).to(probe.dtype)
+            weights.append((probe @ x.mT).softmax(-1).to(x.dtype))  # [piece, H, T]
+            pooled.append(weights[-1] @ x)
+        ctx.size, ctx.store = size, store
+        ctx.save_for_backward(rows, *weights)
+        return torch.cat(pooled)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        rows, *weights = ctx.saved_tensors
+        grads = []
+        for g, piece, a in zip(grad.contiguous().split(ctx.size), rows.split(ctx.size), weights, strict=True):
+            x = ctx.store.index_select(0, piece).to(a.dtype)
+            weighted = (g @ x.mT).float() * a
+            grads.append((weighted - a * weighted.sum(-1, keepdim=True)).to(x.dtype) @ x)  # through the softmax
+        return torch.cat(grads), None, None
+
+
+def check_supported(model: nn.Module, name: str) -> None:
+    """Refuse a model for which LastBlock's algebra does not hold."""
+    block = model.blocks[-1] if type(model) is VisionTransformer else None
+    if type(block) is not Block or type(block.attn) is not Attention:
+        reason = "it is not a plain ViT (rotary embeddings and other kinds of block do not fit)"
+    elif model.cls_token is None or model.global_pool != "token":
+        reason = "its feature is not the CLS token"
+    elif not isinstance(block.norm1, nn.LayerNorm) or block.norm1.bias is None:
+        reason = "its blocks do not use LayerNorm"
+    elif any(getattr(block.attn, part, None) is not None and type(getattr(block.attn, part)) is not nn.Identity
+             for part in ("q_norm", "k_norm", "norm", "gate")):  # fmt: skip
+        reason = "its attention has norms or gates of its own"
+    elif getattr(model.patch_embed, "backbone", None) is not None:
+        reason = "it has a convolutional stem"
+    else:
+        return
+    raise ValueError(f"backbone {name!r} is not supported: {reason}")
+
+
+def mixed_precision(device: str, precision: str) -> torch.autocast:
+    """Matrix products in `precision`. No cache of cast weights: a CUDA graph would replay stale ones."""
+    return torch.autocast(torch.device(device).type, torch.bfloat16, precision == "bfloat16", False)

@@ -1,0 +1,230 @@
+"""Every setting of a run, in one frozen dataclass. Recipes and presets are values of it."""
+
+from os import PathLike, fspath
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic.dataclasses import dataclass
+from pydantic_core import ArgsKwargs
+
+Count = Annotated[int, Field(ge=1)]
+Whole = Annotated[int, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+# The defaults of Config are the `mgce` recipe; the others list where they depart from it.
+RECIPES: dict[str, dict[str, Any]] = {
+    "mgce": {},
+    "paper": {
+        "tau_u": 0.07,
+        "tau_l": 1.0,
+        "graph_on": "projection",
+        "similarity": "shifted",
+        "labels_in_search": True,
+        "concept_batch": "balanced",
+        "alpha_warmup": 0.0,
+        "alignment": "literal",
+        "min_size": 4,
+        "min_concept_size": 1,
+        "inference": "unlabelled",
+    },
+    "authors": {"ratio": 1.0, "edges": "authors", "alignment": "authors"},
+}
+PRESETS: dict[str, dict[str, Any]] = {
+    "demo": {"image_size": 112, "backbone": "dinov2-small", "views": 2, "epochs": 6},
+    "cub": {"lam": 0.35, "threshold": 0.6},
+    "cars": {"lam": 0.35, "threshold": 0.6},
+}
+AUTHORS_K = {"cub": 14, "cars": 15}
+GPU_DEFAULTS: dict[str, Any] = {"backbone": "dinov2-base", "views": 8, "epochs": 200}
+
+
+@dataclass(
+    frozen=True,
+    kw_only=True,
+    config=ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True),
+)
+class Config:
+    """A setting that you give beats the preset, which beats the recipe, which beats the device's default."""
+
+    recipe: Literal["mgce", "paper", "authors"] = "mgce"
+    """Which reading of the method fills in the settings that you leave out."""
+    preset: str | None = None
+    """The data set whose settings fill in those that you leave out."""
+
+    # The budget
+    backbone: str = "dinov2-small"
+    """dinov2-small, dinov2-base (the default on a GPU), dino-b16, a timm ViT's name, or a weights file."""
+    image_size: Annotated[int, Field(ge=8, le=1024)] = 224
+    """Side of a crop in pixels: a multiple of the backbone's patch size."""
+    views: Annotated[int, Field(ge=0, le=64)] = 2
+    """Crops of each image in the bank (8 on a GPU). 0 draws fresh crops at every step, with no bank."""
+    epochs: Whole = 12
+    """Passes over the images (200 on a GPU). 0 clusters the frozen features."""
+    recluster_every: Count = 1
+    """Epochs between two runs of Semi-Infomap. The memory is rebuilt in every epoch regardless."""
+    seed: Annotated[int, Field(ge=0, lt=2**31 - 1)] = 0
+    """Seeds the heads, the batches and Infomap."""
+    n_categories: Count | None = None
+    """K, the number of known and new categories together, if you know it. Left out, it is estimated."""
+
+    # The components of Table 6
+    irl: bool = True
+    """Instance-level representation learning (Eq. 1-5)."""
+    crl: bool = True
+    """Concept-level representation learning (Eq. 10-12). Without it, ME and CL have nothing to act on."""
+    me: bool = True
+    """Multiple experts (Eq. 13-15). Without them only the first expert is left."""
+    cl: bool = True
+    """Collaborative learning among the experts (Eq. 16-19)."""
+
+    # Instance level
+    lam: Share = 0.35
+    """λ, the weight of the supervised terms (Eq. 1, 4)."""
+    tau_u: Positive = 1.0
+    """Temperature of the self-supervised contrastive term (Eq. 1)."""
+    tau_l: Positive = 0.07
+    """Temperature of the supervised contrastive term (Eq. 1)."""
+    tau_s: Positive = 0.1
+    """Temperature of the classifier (Eq. 2)."""
+    epsilon: NonNegative = 2.0
+    """ε, the weight of the mean prediction's entropy when K is given (Eq. 3)."""
+
+    # The graph
+    k: Annotated[int, Field(ge=2)] | Literal["auto"] = "auto"
+    """Neighbours of an image, itself included (Eq. 9). auto is Algorithm 1."""
+    threshold: Annotated[float, Field(ge=-1, le=1)] = 0.6
+    """δ, the similarity that an edge must exceed (Eq. 7)."""
+    similarity: Literal["cosine", "shifted"] = "cosine"
+    """What edges weigh and δ applies to: the cosine, or Eq. 6's (cos + 1) / 2."""
+    edges: Literal["paper", "authors"] = "paper"
+    """Edges between labelled images: Eq. 7, or the authors' code, which keeps those between classes."""
+    graph_on: Literal["backbone", "projection"] = "backbone"
+    """The features that an expert's graph is built on."""
+    labels_in_search: bool = False
+    """Whether Algorithm 1's graphs use the labels that they are then scored on."""
+    inference: Literal["joint", "unlabelled"] = "joint"
+    """Whether the final clustering sees all images, or the unlabelled ones alone."""
+    min_size: Count = 5
+    """With K unknown, the images of a smaller final cluster are outliers."""
+
+    # Concept level
+    ratio: Annotated[float, Field(gt=0, le=1)] = 0.6
+    """R: the base, fine and coarse experts use k, kR and k/R (Eq. 13)."""
+    scales: Annotated[tuple[Positive, ...], Field(min_length=1, max_length=16)] | None = None
+    """Each expert's multiple of k, in place of 1, R and 1/R. The first expert is the reference."""
+    head_depth: Annotated[int, Field(ge=0, le=3)] = 2
+    """Layers of an expert's head (Table 8)."""
+    min_concept_size: Count = 5
+    """In training, the images of a smaller cluster are outliers."""
+    concept_batch: Literal["random", "balanced"] = "random"
+    """A concept batch: two views of random images, or one view of 16 images from each of 8 concepts."""
+    tau_c: Positive = 0.05
+    """Temperature of the concept loss (Eq. 11)."""
+    eta: Share = 0.1
+    """η, the share of a prototype that an update keeps (Eq. 12)."""
+    alignment: Literal["softmax", "literal", "authors"] = "softmax"
+    """How Eq. 18 is made a distribution."""
+    alpha: NonNegative = 0.1
+    """α, the weight of the concept-level losses (Eq. 20)."""
+    alpha_warmup: Share = 0.5
+    """The share of training over which α rises from a tenth of its value."""
+
+    # Optimisation
+    batch_size: Annotated[int, Field(ge=2, le=4096)] = 128
+    """Images in an instance batch, and in a concept batch."""
+    lr: Positive = 0.05
+    """The first learning rate. It falls by cosine to a thousandth."""
+    momentum: Annotated[float, Field(gt=0, lt=1)] = 0.9
+    """SGD's momentum."""
+    weight_decay: NonNegative = 5e-5
+    """SGD's weight decay, except on biases and norms."""
+    hidden_dim: Count = 2048
+    """Width of the heads' hidden layers."""
+
+    # The machine
+    device: str = "auto"
+    """cpu, cuda or cuda:N. auto takes a GPU if there is one."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of the matrix products. auto is bfloat16 where the hardware has it."""
+    search: Literal["auto", "faiss", "torch"] = "auto"
+    """What finds neighbours. auto is faiss on a CPU and a blocked torch product on a GPU."""
+    cuda_graph: bool = True
+    """On a GPU, replay the training step as a CUDA graph."""
+    workers: Count | None = None
+    """Infomap processes and image-decoding threads. Left out, one per core."""
+    verbose: bool = True
+    """Show progress."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in(cls, call: ArgsKwargs) -> ArgsKwargs:
+        given = call.kwargs or {}
+        recipe, preset = str(given.get("recipe", "mgce")), given.get("preset")
+        if preset is not None and preset not in PRESETS:
+            raise ValueError(f"preset must be one of {', '.join(PRESETS)}, not {preset!r}")
+        device = _find_device(str(given.get("device", "auto")))
+        values = (GPU_DEFAULTS if device != "cpu" else {}) | RECIPES.get(recipe, {})
+        values |= PRESETS.get(str(preset), {})
+        if recipe == "authors" and preset in AUTHORS_K:
+            values["k"] = AUTHORS_K[preset]
+        values |= given | {"device": device}
+        if values.get("precision", "auto") == "auto":
+            values["precision"] = "bfloat16" if _has_bfloat16(device) else "float32"
+        return ArgsKwargs(call.args, values)
+
+    @field_validator("backbone", mode="before")
+    @classmethod
+    def _path_as_text(cls, backbone: Any) -> Any:
+        return fspath(backbone) if isinstance(backbone, PathLike) else backbone
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.epochs and self.views == 1:
+            raise ValueError("views=1 leaves no pair of views to train on: use 2 or more, or 0 for fresh crops")
+        if self.epochs and not (self.irl or self.crl):
+            raise ValueError("irl and crl are both off, so no loss is left: for frozen features use epochs=0")
+        return self
+
+    @property
+    def expert_scales(self) -> tuple[float, ...]:
+        """Each expert's multiple of k; the reference expert comes first."""
+        scales = self.scales or (1.0, self.ratio, 1 / self.ratio)
+        return scales if self.me and self.crl else scales[:1]
+
+
+def make_config(**settings: Any) -> Config:
+    """Config(**settings), with whatever is wrong said in one line."""
+    try:
+        return Config(**settings)
+    except ValidationError as error:
+        problems: dict[str, str] = {}
+        for fault in error.errors():
+            name = str(fault["loc"][0]) if fault["loc"] else ""
+            said = fault["msg"].removeprefix("Value error, ")
+            if fault["type"] == "unexpected_keyword_argument":
+                said = "there is no such setting"
+            problems.setdefault(name, f"{name}={fault['input']!r}: {said}" if name else said)
+        raise ValueError("; ".join(problems.values())) from None
+
+
+def _find_device(name: str) -> str:
+    import torch  # here, so that `mgce --help` answers at once
+
+    gpus = [f"cuda:{i}" for i in range(torch.cuda.device_count())] if torch.cuda.is_available() else []
+    devices = ["cpu", "cuda", *gpus] if gpus else ["cpu"]
+    if name == "auto":
+        return "cuda" if gpus else "cpu"
+    if name not in devices:
+        raise ValueError(f"device {name!r} is not available: this machine has {', '.join(devices)}")
+    return name
+
+
+def _has_bfloat16(device: str) -> bool:
+    """Whether the hardware multiplies bfloat16 itself. Emulated, it is far slower than float32."""
+    import torch
+
+    if device == "cpu":
+        return torch.cpu._is_avx512_bf16_supported()
+    return torch.cuda.get_device_capability(device)[0] >= 8

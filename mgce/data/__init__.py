@@ -1,0 +1,1 @@
+"""Images with optional labels: reading them, and the benchmarks."""

@@ -1,0 +1,60 @@
+"""A benchmark: images whose true classes are all known to us, and of which training is told a few."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from mgce.data.images import ImageLike
+
+
+@dataclass(frozen=True, repr=False)
+class Dataset:
+    name: str
+    images: list[ImageLike]  # [N]
+    paths: list[str]  # [N] what assignments.csv calls each image
+    classes: list[str]  # the name of each class number
+    truth: np.ndarray  # [N] class numbers, for scoring only
+    labelled: np.ndarray  # [N] bool
+
+    @property
+    def y(self) -> np.ndarray:
+        """[N] class numbers, -1 where unlabelled."""
+        return np.where(self.labelled, self.truth, -1)
+
+    @property
+    def labels(self) -> list[str | None]:
+        """[N] class names, None where unlabelled."""
+        return [self.classes[c] if c >= 0 else None for c in self.y]
+
+    @property
+    def is_old(self) -> np.ndarray:
+        """[N] whether the image's class is a known one."""
+        return np.isin(self.truth, self.truth[self.labelled])
+
+    @property
+    def n_classes(self) -> int:
+        return len(np.unique(self.truth))
+
+    def subset(self, rows: Iterable[int]) -> Self:
+        kept = list(rows)
+        images, paths = [self.images[i] for i in kept], [self.paths[i] for i in kept]
+        return replace(self, images=images, paths=paths, truth=self.truth[kept], labelled=self.labelled[kept])
+
+    def __len__(self) -> int:
+        return len(self.truth)
+
+    def __repr__(self) -> str:
+        return (
+            f"{self.name}: {self.labelled.sum():,} labelled and {(~self.labelled).sum():,} unlabelled images; "
+            f"{len(np.unique(self.truth[self.labelled]))} of {self.n_classes} classes are known"
+        )
+
+
+def split(truth: np.ndarray, known: Iterable[int], share: float = 0.5) -> np.ndarray:
+    """The field's protocol: [N] bool, true for a fixed random `share` of the known classes' images."""
+    rows = np.flatnonzero(np.isin(truth, list(known)))
+    labelled = np.zeros(len(truth), bool)
+    labelled[rows[np.random.RandomState(0).choice(len(rows), int(len(rows) * share), replace=False)]] = True
+    return labelled
