@@ -48,8 +48,7 @@ def fingerprint(module: nn.Module) -> str:
 def _from_timm(name: str, image_size: int) -> VisionTransformer:
     if not timm.is_model(name):
         raise ValueError(
-            f"backbone {name!r} is not one of {', '.join([*HUB_FILES, *TIMM_NAMES])}, "
-            "a timm model or an existing file"
+            f"backbone {name!r} is not one of {', '.join([*HUB_FILES, *TIMM_NAMES])}, a timm model or an existing file"
         )
     try:
         with torch.device("meta"):  # the architecture alone, so that a refusal comes before any download

@@ -128,9 +128,7 @@ def _known_classes(name: str, folders: list[Path]) -> list[int]:
         try:
             file = Path(pooch.retrieve(SPLITS_URL + name, SPLITS_SHA256[name], name, cache_dir() / "splits"))
         except (OSError, ValueError) as error:
-            raise OSError(
-                f"cannot download {SPLITS_URL + name}: save it in {folders[0] / 'ssb_splits'}/"
-            ) from error
+            raise OSError(f"cannot download {SPLITS_URL + name}: save it in {folders[0] / 'ssb_splits'}/") from error
     content = file.read_bytes()
     if hashlib.sha256(content).hexdigest() != SPLITS_SHA256[name]:
         raise ValueError(f"{file} is not the published split file: replace it with {SPLITS_URL + name}")

@@ -1,0 +1,3 @@
+from mgce.cli import main
+
+raise SystemExit(main())

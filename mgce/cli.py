@@ -1,0 +1,99 @@
+"""The command line. Heavy imports wait until a command runs, so that --help and typos answer at once."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any, Literal, NoReturn, get_args, get_origin
+
+from mgce.cache import cache_dir, clear_cache, store_sizes
+from mgce.config import Config, make_config
+from mgce.progress import size_text
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)  # a later flag must not change what a short one means
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"mgce: error: {message} (see {self.prog} --help)\n")
+
+
+def build_parser() -> Parser:
+    parser = Parser(prog="mgce", description="Sort images into known classes and new ones.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    demo = commands.add_parser("demo", help="train on the embedded images", usage="mgce demo [--out DIR] [settings]")
+    demo.add_argument("--out", metavar="DIR", help="the run folder; without it nothing is saved")
+    demo.set_defaults(command=run_train, dataset="demo", data=None)
+
+    usage = "mgce train DATASET --data DIR --out DIR [--known-k] [settings]"
+    train = commands.add_parser("train", help="train on a benchmark, under the paper's protocol", usage=usage)
+    train.add_argument("dataset", help="cub, cars or demo")
+    train.add_argument("--data", metavar="DIR", help="the folder that holds the data set")
+    train.add_argument("--out", metavar="DIR", required=True, help="the run folder; the same command resumes it")
+    train.set_defaults(command=run_train)
+    for command in (demo, train):
+        command.add_argument("--known-k", action="store_true", help="give the method the true number of classes")
+        add_settings(command)
+
+    cache = commands.add_parser("cache", help="show the place and size of the cached banks")
+    cache.add_argument("--clear", action="store_true", help="delete them")
+    cache.set_defaults(command=run_cache)
+    return parser
+
+
+def add_settings(parser: argparse.ArgumentParser) -> None:
+    """A flag per Config field. Values stay text, and Config converts and checks them."""
+    group = parser.add_argument_group("settings", "Defaults are those of the mgce recipe on a CPU.")
+    for name, field in Config.__pydantic_fields__.items():  # type: ignore[attr-defined]
+        choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ["X"]
+        options: dict[str, Any] = {"metavar": "|".join(choices), "nargs": "+" if name == "scales" else None}
+        if field.annotation is bool:
+            options = {"action": argparse.BooleanOptionalAction}
+        default = "" if field.default is None else f" [{field.default}]"
+        group.add_argument(
+            f"--{name.replace('_', '-')}",
+            default=argparse.SUPPRESS,
+            help=f"{field.description}{default}",
+            **options,
+        )
+
+
+def run_train(dataset: str, data: str | None, out: str | None, known_k: bool, **settings: Any) -> None:
+    if known_k and "n_categories" in settings:
+        raise ValueError("--known-k and --n-categories both set K: give one of them")
+    from mgce.data.benchmarks import load_dataset
+
+    images = load_dataset(dataset, data)
+    config = make_config(**{"preset": dataset, "n_categories": images.n_classes if known_k else None} | settings)
+    from mgce.model import MGCE
+
+    print(images, flush=True)
+    print(MGCE(config).fit_dataset(images, out).summary())
+    if out:
+        print(f"The run is in {out}")
+
+
+def run_cache(clear: bool) -> None:
+    sizes = store_sizes()
+    for name, size in sizes.items():
+        print(f"{size_text(size):>8}  {name}")
+    if clear:
+        clear_cache()
+    print(f"{size_text(sum(sizes.values())):>8}  {'deleted from' if clear else 'in all, in'} {cache_dir() / 'banks'}")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = vars(build_parser().parse_args(argv))
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(f"mgce: warning: {message}", file=sys.stderr)
+            arguments.pop("command")(**arguments)
+    except (ValueError, OSError) as error:
+        print(f"mgce: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("mgce: interrupted. With --out, the same command resumes the run.", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,1 @@
+"""Clustering of vectors. Nothing here knows of images or of training."""

@@ -1,0 +1,83 @@
+"""Infomap, on one graph or on several side by side. Worker processes import this, so it imports little."""
+
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
+from typing import NamedTuple
+
+import loky
+import numpy as np
+
+WORTH_A_PROCESS = 20_000  # edges; a smaller graph is done before a worker has started
+EDGES_IN_FLIGHT = 20_000_000  # Infomap's memory follows the edges, so large graphs take turns
+
+
+class Graph(NamedTuple):
+    n_nodes: int
+    source: np.ndarray  # [edges]
+    target: np.ndarray  # [edges]
+    weight: np.ndarray  # [edges]
+
+
+def infomap(graph: Graph, seed: int) -> np.ndarray:
+    """[N] the module of each node, numbered by falling size. A node with no edge is a module of its own."""
+    from infomap import Network  # late: imported before faiss, it breaks some of its own functions
+
+    modules = np.arange(graph.n_nodes)
+    if len(graph.weight):
+        network = Network().add_nodes(range(graph.n_nodes)).add_links(np.column_stack(graph[1:]))
+        result = network.run(two_level=True, directed=True, seed=seed + 1)  # it refuses a seed of 0
+        # result.modules() crashes the process if the user imported infomap before faiss; the tree does not.
+        for node in result.tree():
+            if node.is_leaf:
+                modules[node.node_id] = node.module_id
+    return by_size(modules)
+
+
+def infomap_each(graphs: Iterable[Graph], seed: int, workers: int | None) -> Iterator[np.ndarray]:
+    """infomap() of each graph, in order. Infomap holds the GIL, so large graphs go to processes.
+
+    loky starts them without importing __main__ again, so notebooks and unguarded scripts work.
+    """
+    workers = workers or loky.cpu_count()
+    pending: deque[tuple[Future, int]] = deque()
+    for graph in graphs:
+        edges = len(graph.weight)
+        while pending and (len(pending) >= 4 * workers or edges + sum(n for _, n in pending) > EDGES_IN_FLIGHT):
+            yield pending.popleft()[0].result()
+        if workers == 1 or (edges < WORTH_A_PROCESS and not pending):
+            yield infomap(graph, seed)
+        else:
+            pool = loky.get_reusable_executor(
+                workers,
+                timeout=120,
+                initializer=_follow,
+                initargs=(os.getpid(),),
+                env={"OMP_NUM_THREADS": "1"},
+            )
+            pending.append((pool.submit(infomap, graph, seed), edges))
+    for future, _ in pending:
+        yield future.result()
+
+
+def by_size(clusters: np.ndarray, min_size: int = 1) -> np.ndarray:
+    """Number clusters 0, 1, ... by falling size. Those below `min_size` become outliers, -1, as outliers stay."""
+    ids, first, inverse, sizes = np.unique(clusters, return_index=True, return_inverse=True, return_counts=True)
+    sizes[ids < 0] = 0
+    rank = np.lexsort((first, -sizes)).argsort()
+    return np.where(sizes >= min_size, rank, -1)[inverse]
+
+
+def _follow(parent: int) -> None:
+    """End this worker when its parent is killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    if os.name == "posix":
+        threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,60 @@
+"""Exact nearest neighbours by cosine, without an N x N matrix."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+import torch  # isort: skip  (before faiss, which must itself come before infomap)
+import faiss
+
+FAISS_GPU_MAX_K = 2048
+BLOCK = 2**26  # similarities that the torch search holds at once
+
+
+class Neighbours(NamedTuple):
+    """Each vector's nearest *other* vectors, the nearest first."""
+
+    ids: np.ndarray  # [N, k - 1]
+    cosine: np.ndarray  # [N, k - 1]
+
+    def first(self, k: int) -> "Neighbours":
+        """The table for a smaller k, which counts the vector itself."""
+        return Neighbours(self.ids[:, : k - 1], self.cosine[:, : k - 1])
+
+
+def unit(x: np.ndarray) -> np.ndarray:
+    """Rows scaled to length 1, as float32."""
+    for fault, bad in (("NaN or infinity", ~np.isfinite(x).all(1)), ("only zeros", ~x.any(1))):
+        if bad.any():
+            rows = np.flatnonzero(bad)
+            more = f" and {len(rows) - 10:,} more" if len(rows) > 10 else ""
+            raise ValueError(f"vectors hold {fault} in rows {', '.join(map(str, rows[:10]))}{more}")
+    x = x / np.abs(x).max(1, keepdims=True)  # so that squares neither overflow nor vanish
+    return np.ascontiguousarray(x / np.linalg.norm(x, axis=1, keepdims=True), np.float32)
+
+
+def nearest(x: np.ndarray, k: int, device: str = "cpu", search: str = "auto") -> Neighbours:
+    """For unit vectors x [N, D]. k counts the vector itself, and is cut to N."""
+    n, k = len(x), min(k, len(x))
+    use_torch = search == "torch" or (search == "auto" and device != "cpu")
+    cosine, ids = (_search_torch if use_torch else _search_faiss)(x, k, torch.device(device))
+    # Among duplicates a vector may come anywhere in its own list, or not at all: then the last one goes.
+    itself = ids == np.arange(n)[:, None]
+    itself[~itself.any(1), -1] = True
+    return Neighbours(ids[~itself].reshape(n, k - 1), cosine[~itself].reshape(n, k - 1))
+
+
+def _search_faiss(x: np.ndarray, k: int, device: torch.device) -> tuple[np.ndarray, np.ndarray]:
+    index = faiss.IndexFlatIP(x.shape[1])
+    if device.type == "cuda" and faiss.get_num_gpus() and k <= FAISS_GPU_MAX_K:
+        resources = faiss.StandardGpuResources()
+        index = faiss.index_cpu_to_gpu(resources, device.index or 0, index)
+    index.add(x)
+    return index.search(x, k)
+
+
+def _search_torch(x: np.ndarray, k: int, device: torch.device) -> tuple[np.ndarray, np.ndarray]:
+    vectors = torch.from_numpy(x).to(device)
+    found = [(block @ vectors.T).topk(k) for block in vectors.split(max(BLOCK // len(x), 1))]
+    cosine, ids = (torch.cat(parts).cpu().numpy() for parts in zip(*found, strict=True))
+    return cosine, ids

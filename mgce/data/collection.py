@@ -1,0 +1,92 @@
+"""What a user hands to fit() or predict(), checked before any long work starts."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from numbers import Real
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from mgce.data.images import ImageLike, digest
+
+MAX_IMAGES = 2_000_000
+
+
+@dataclass(frozen=True)
+class Collection:
+    images: list[ImageLike]
+    keys: list[bytes]  # their digests
+    paths: list[str]
+    labels: list[str | None]
+
+    @classmethod
+    def of(
+        cls,
+        images: Iterable[ImageLike],
+        labels: Iterable[Any] | None = None,
+        paths: Iterable[str] | None = None,
+    ) -> Self:
+        if isinstance(images, str | os.PathLike | Image.Image):
+            raise ValueError("images must be a list of files, PIL images or arrays, not a single one or a folder")
+        images = list(images)
+        if not 0 < len(images) <= MAX_IMAGES:
+            raise ValueError(f"there must be between 1 and {MAX_IMAGES:,} images, not {len(images):,}")
+        names = [None] * len(images) if labels is None else list(map(as_name, one_each("labels", labels, len(images))))
+        for i, image in enumerate(images):
+            _check_image(i, image)
+        files = [os.fspath(image) if isinstance(image, str | os.PathLike) else None for image in images]
+        if missing := [file for file in files if file is not None and not Path(file).is_file()]:
+            raise FileNotFoundError(
+                f"{len(missing):,} of the {len(images):,} image files are missing, first {missing[0]}"
+            )
+        if paths is None:
+            paths = [file or str(i) for i, file in enumerate(files)]
+        return cls(images, list(map(digest, images)), list(map(str, one_each("paths", paths, len(images)))), names)
+
+    def numbered(self, readable: np.ndarray) -> tuple[np.ndarray, list[str]]:
+        """y of the readable images, and the known classes that it numbers."""
+        labels = [label for label, kept in zip(self.labels, readable, strict=True) if kept]
+        known = sorted({label for label in labels if label is not None})
+        number: dict[str | None, int] = {name: i for i, name in enumerate(known)}
+        return np.array([number.get(label, -1) for label in labels], np.int64), known
+
+    def fingerprint(self, truth: list[str | None] | None) -> str:
+        text = json.dumps([self.paths, self.labels, truth])
+        return hashlib.sha256(b"".join(self.keys) + text.encode()).hexdigest()[:16]
+
+
+def one_each(name: str, values: Iterable[Any], n_images: int) -> list[Any]:
+    values = [values] if isinstance(values, str) else list(values)
+    if len(values) != n_images:
+        raise ValueError(
+            f"{name} must have one entry per image: there are {n_images:,} images and {len(values):,} {name}"
+        )
+    return values
+
+
+def as_name(label: Any) -> str | None:
+    """None, NaN, blank text and the number -1 mean unlabelled. 3.0 is 3, as pandas makes it beside a NaN."""
+    if isinstance(label, str):
+        return str(label) if label.strip() else None
+    if np.ndim(label):
+        raise ValueError(f"a label must be one name or number, not {label!r}")
+    label = label.item() if hasattr(label, "item") else label
+    if pd.isna(label) or label == -1:
+        return None
+    return str(label).removesuffix(".0") if isinstance(label, Real) else str(label)
+
+
+def _check_image(i: int, image: object) -> None:
+    if isinstance(image, np.ndarray):
+        if image.dtype != np.uint8 or image.ndim < 2 or image.shape[2:] not in ((), (3,), (4,)) or not image.size:
+            raise ValueError(
+                f"image {i} must be uint8 of shape [H, W], [H, W, 3] or [H, W, 4], not {image.dtype} {image.shape}"
+            )
+    elif not isinstance(image, str | os.PathLike | Image.Image):
+        raise ValueError(f"image {i} must be a file, a PIL image or an array, not {type(image).__name__}")

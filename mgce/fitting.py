@@ -1,0 +1,142 @@
+"""A whole run: from images, through the bank and training, to a finished Run."""
+
+import math
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from timm.models.vision_transformer import VisionTransformer
+
+from mgce.backbone import Trunk
+from mgce.bank import Bank, FreshCrops, Views
+from mgce.cluster.estimator import check_count, shortfall
+from mgce.config import Config
+from mgce.data.collection import Collection
+from mgce.experts import expert_ks
+from mgce.inference import Partition, infer, support
+from mgce.metrics import clustering_accuracy, count_error, fraction
+from mgce.network import Network
+from mgce.progress import bar, say
+from mgce.record import Record, Score
+from mgce.runs import CHECKPOINT, Run, write_json
+from mgce.step import Step
+from mgce.tables import assignment_table, category_names, spread
+from mgce.train import Epoch, find_k, steps_per_epoch, train
+
+
+def check_labels(y: np.ndarray, config: Config) -> None:
+    if len(y) < 2:
+        raise ValueError(f"it takes at least two readable images to find categories, not {len(y)}")
+    if (y >= 0).all():
+        raise ValueError("every image is labelled, so there is nothing to discover")
+    check_count(config.n_categories, y)
+
+
+def fit_run(
+    data: Collection,
+    truth: list[str | None] | None,
+    vit: VisionTransformer,
+    config: Config,
+    manifest: dict[str, Any],
+    folder: Path | None,
+    started: float,
+) -> Run:
+    views = (Bank if config.views else FreshCrops)(data.images, data.keys, Trunk(vit).to(config.device), config)
+    readable = views.readable
+    y, known = data.numbered(readable)
+    if not readable.all():
+        first = data.paths[readable.argmin()]
+        warnings.warn(f"{(~readable).sum():,} unreadable images are left out, first {first}", stacklevel=1)
+    check_labels(y, config)
+    score = None if truth is None else scorer(np.array(truth)[readable], y, known)
+
+    step, record = Step(Network(vit, len(known), config).to(config.device), config), Record(config, started)
+    if folder:
+        write_json(folder / "config.json", manifest)  # only now: a run that never began must not own the folder
+    last, partition = _train(step, views, y, record, score, folder / CHECKPOINT if folder else None)
+    if advice := shortfall(partition.n_categories, config.n_categories):
+        warnings.warn(advice, stacklevel=1)
+
+    assert last.clustering is not None
+    _, vectors, table, _ = last.clustering
+    categories = partition.categories
+    confidence = support(table.cosine, categories[table.ids], categories[:, None])
+    names = category_names(known, categories.max() + 1)
+    metrics = {
+        "n_categories": partition.n_categories,
+        "n_categories_given": config.n_categories is not None,
+        "n_clusters": int(partition.clusters.max()) + 1,
+        "n_labelled": int((y >= 0).sum()),
+        "n_unlabelled": int((y < 0).sum()),
+        "n_outliers": int((categories < 0).sum()),
+        "n_unreadable": int((~readable).sum()),
+        "k": record.k,
+        "expert_k": expert_ks(record.k, config.expert_scales),
+        "expert_concepts": (last.clustering.concepts.max(1) + 1).tolist(),
+        "frozen_n_categories": record.rows[0]["n_categories"],
+        "seconds": round(record.seconds, 1),
+    }
+    if score and truth:
+        scores = score(partition)
+        scores |= {f"frozen_{name}": record.rows[0][name] for name in scores}
+        scores |= {
+            "n_classes": len(set(truth)),
+            "count_error": count_error(partition.n_categories, len(set(truth))),
+        }
+        metrics |= {name: None if math.isnan(value) else value for name, value in scores.items()}
+    tensors = {f"network.{name}": tensor.cpu() for name, tensor in step.network.state_dict().items()}
+    tensors |= {"vectors": torch.from_numpy(vectors).half(), "categories": torch.from_numpy(categories)}
+    return Run(
+        manifest,
+        assignment_table(data.paths, readable, categories, confidence, y >= 0, names, len(known)),
+        metrics,
+        record.history(),
+        record.trace(readable) | {"clusters": spread(partition.clusters, readable, -1)},
+        spread(last.features.cpu().numpy(), readable, np.nan),
+        tensors,
+        {"known": known, "new": names[len(known) :]},
+    )
+
+
+def _train(
+    step: Step, views: Views, y: np.ndarray, record: Record, score: Score | None, checkpoint: Path | None
+) -> tuple[Epoch, Partition]:
+    config = step.config
+    if checkpoint and checkpoint.exists():
+        record.resume(checkpoint, step)
+        say(f"Resuming after epoch {len(record.rows) - 1} of {config.epochs}.", config.verbose)
+    else:
+        record.k = find_k(step.network, views, y, config)
+    start, steps = max(len(record.rows) - 1, 0), steps_per_epoch(len(y), config)
+    shown = config.verbose and config.epochs > 0
+    with bar("training", config.epochs * steps, shown, initial=start * steps, unit="step", smoothing=0) as progress:
+        for epoch in train(step, views, y, record.k, start, progress.update):
+            partition = infer(epoch.clustering, y, config) if epoch.clustering else None
+            record.add(epoch, partition, score)
+            if partition:
+                progress.set_postfix(epoch=epoch.number, categories=partition.n_categories, refresh=False)
+                if checkpoint and start < epoch.number < config.epochs:
+                    record.checkpoint(checkpoint, step)
+    assert partition is not None  # the last epoch is always clustered
+    return epoch, partition
+
+
+def scorer(truth: np.ndarray, y: np.ndarray, known: list[str]) -> Score:
+    """The one place that sees the true classes of unlabelled images. Nothing that it returns steers training."""
+    hidden = y < 0
+    truth, number = truth[hidden], {name: i for i, name in enumerate(known)}
+    true_y = np.array([number.get(name, -1) for name in truth])
+    is_old = true_y >= 0
+
+    def score(partition: Partition) -> dict[str, float]:
+        categories = partition.categories[hidden]
+        of_clusters = clustering_accuracy(truth, partition.clusters[hidden], is_old)._asdict()
+        return {
+            **clustering_accuracy(truth, categories, is_old)._asdict(),
+            "names": fraction((categories == true_y)[is_old]),
+            **{f"cluster_{name}": value for name, value in of_clusters.items()},
+        }
+
+    return score

@@ -1,0 +1,55 @@
+"""Everything that trains: the ViT's last block and the heads on it."""
+
+from copy import deepcopy
+from itertools import pairwise
+
+import torch
+import torch.nn.functional as F
+from timm.models.vision_transformer import VisionTransformer
+from torch import Tensor, nn
+
+from mgce.backbone import LastBlock
+from mgce.config import Config
+
+INSTANCE_DIM = 256
+
+
+def _random(*shape: int, generator: torch.Generator) -> nn.Parameter:
+    return nn.Parameter(nn.init.trunc_normal_(torch.empty(shape), std=0.02, generator=generator))
+
+
+class Heads(nn.Module):
+    """n MLPs on one input, as one batched product per layer. With no layer, each is the identity."""
+
+    def __init__(self, n: int, widths: list[int], generator: torch.Generator) -> None:
+        super().__init__()
+        self.n = n
+        self.weights = nn.ParameterList(_random(n, i, o, generator=generator) for i, o in pairwise(widths))
+        self.biases = nn.ParameterList(torch.zeros(n, o) for o in widths[1:])
+
+    def forward(self, z: Tensor) -> Tensor:
+        """[B, D] -> [n, B, widths[-1]], of unit length"""
+        x = z.expand(self.n, *z.shape)
+        for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            x = torch.baddbmm(bias[:, None], F.gelu(x) if layer else x, weight)
+        return F.normalize(x.float(), dim=-1)
+
+
+class Network(nn.Module):
+    def __init__(self, vit: VisionTransformer, n_known: int, config: Config) -> None:
+        super().__init__()
+        generator = torch.Generator().manual_seed(config.seed)
+        width, hidden, depth = vit.embed_dim, config.hidden_dim, config.head_depth
+        self.last = LastBlock(deepcopy(vit.blocks[-1]), deepcopy(vit.norm))
+        self.instance_head = Heads(1, [width, hidden, hidden, INSTANCE_DIM], generator)  # φ
+        # The switchable classifier: a row per known class or, when K is given, per category.
+        self.classifier = _random(config.n_categories or max(n_known, 1), width, generator=generator)
+        widths = [width, *[hidden] * (depth - 1), width] if depth and config.crl else [width]
+        self.expert_heads = Heads(len(config.expert_scales), widths, generator)  # φ_C
+        self.instance_head.requires_grad_(config.irl)
+        self.classifier.requires_grad_(config.irl)
+        self.eval()  # no dropout, should a timm model come with some
+
+    def classify(self, z: Tensor) -> Tensor:
+        """f_z: [B, D] -> cosines [B, classes]"""
+        return F.normalize(z, dim=-1) @ F.normalize(self.classifier, dim=-1).T

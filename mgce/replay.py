@@ -1,0 +1,46 @@
+"""A function of fixed shapes, replayed as a CUDA graph: one launch in place of hundreds."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+WARM_UP = 3  # plain calls before the capture, in which the libraries set themselves up
+
+
+class Replay:
+    """Every call runs `function` exactly once. The next call overwrites the result.
+
+    The captured call's arguments become the graph's inputs, and later arguments are copied into them. One
+    that is the same tensor every time, as a bank on the device is, is not copied.
+    """
+
+    def __init__(self, function: Callable[..., Tensor]) -> None:
+        self.function, self.calls = function, 0
+
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        self.calls += 1
+        with torch.cuda.device(inputs[0].device):
+            if self.calls <= WARM_UP:
+                return self._warm_up(inputs)
+            if self.calls == WARM_UP + 1:
+                self._capture(inputs)
+            for static, given in zip(self.inputs, inputs, strict=True):
+                if static is not given:
+                    static.copy_(given)
+            self.graph.replay()
+            return self.output
+
+    def _warm_up(self, inputs: tuple[Tensor, ...]) -> Tensor:
+        torch.cuda.synchronize()
+        with torch.cuda.stream(torch.cuda.Stream()):  # not the default stream, as in the capture
+            output = self.function(*inputs)
+        torch.cuda.synchronize()
+        return output
+
+    def _capture(self, inputs: tuple[Tensor, ...]) -> None:
+        """Records the kernels, and runs none."""
+        self.inputs, self.graph = inputs, torch.cuda.CUDAGraph()
+        # thread_local: the threads that prefetch tokens may pin memory meanwhile.
+        with torch.cuda.graph(self.graph, stream=torch.cuda.Stream(), capture_error_mode="thread_local"):
+            self.output = self.function(*inputs)

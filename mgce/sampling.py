@@ -1,0 +1,45 @@
+"""Which images, and which of their views, go into a batch."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.random import Generator
+
+from mgce.bank import Request
+
+IMAGES_PER_CONCEPT = 16  # N_I; the default batch of 128 then has the paper's 8 concepts
+
+
+def two_views(images: np.ndarray, n_views: int, rng: Generator) -> Request:
+    """[B] -> 2B rows, where rows i and i + B are two different views of one image."""
+    first = rng.integers(n_views, size=len(images))
+    second = (first + rng.integers(1, n_views, size=len(images))) % n_views
+    return np.tile(images, 2), np.concatenate([first, second])
+
+
+def instance_batches(y: np.ndarray, size: int, n_views: int, rng: Generator) -> Iterator[Request]:
+    """Drawn with replacement, and weighted so that half of a batch is labelled."""
+    labelled = y >= 0
+    weights = 1 / np.where(labelled, labelled.sum(), (~labelled).sum())
+    while True:
+        yield two_views(rng.choice(len(y), size, p=weights / weights.sum()), n_views, rng)
+
+
+def random_concept_batches(concepts: np.ndarray, size: int, n_views: int, rng: Generator) -> Iterator[Request]:
+    """Random images among those that no expert calls an outlier. concepts [E, N]"""
+    pool = np.flatnonzero((concepts >= 0).all(0))
+    if not len(pool):  # the losses pass over an expert's outliers, so any image will do
+        pool = np.arange(concepts.shape[1])
+    while True:
+        yield two_views(rng.choice(pool, size, replace=len(pool) < size), n_views, rng)
+
+
+def balanced_concept_batches(concepts: np.ndarray, size: int, n_views: int, rng: Generator) -> Iterator[Request]:
+    """The paper's: N_I images from each of N_C concepts of the first expert, one view each. concepts [E, N]"""
+    n_concepts, n_chosen = max(concepts[0].max() + 1, 1), -(-size // IMAGES_PER_CONCEPT)
+    while True:
+        images = []
+        for concept in rng.choice(n_concepts, n_chosen, replace=n_concepts < n_chosen):
+            pool = np.flatnonzero(concepts[0] == min(concept, concepts[0].max()))
+            images.append(rng.choice(pool, IMAGES_PER_CONCEPT, replace=len(pool) < IMAGES_PER_CONCEPT))
+        yield np.concatenate(images)[:size], rng.integers(n_views, size=size)

@@ -1,0 +1,134 @@
+"""Algorithm 2: find concepts, learn from them, and again.
+
+The only labels here are y [N]: a known class's number, or -1. Scoring is the caller's business.
+"""
+
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mgce import sampling
+from mgce.backbone import mixed_precision
+from mgce.bank import Request, Views
+from mgce.cluster.choose_k import LARGEST_K, choose_k
+from mgce.cluster.neighbours import nearest, unit
+from mgce.config import Config
+from mgce.experts import Clustering, edge_rule, generate_concepts, prototypes
+from mgce.network import Network
+from mgce.step import LOSSES, Step
+
+
+class Epoch(NamedTuple):
+    number: int  # of epochs trained; 0 is the frozen backbone
+    features: Tensor  # [N, D]
+    clustering: Clustering | None  # None between two re-clusterings
+    losses: dict[str, float]  # means over the epoch's steps
+
+
+def train(
+    step: Step,
+    views: Views,
+    y: np.ndarray,
+    k: int,
+    start: int = 0,
+    on_step: Callable[[], object] = lambda: None,
+) -> Iterator[Epoch]:
+    """Yields the state before the first epoch, and after each."""
+    config, losses = step.config, {}
+    for epoch in range(start, config.epochs + 1):
+        z, v = embed(step.network, views, config)
+        clustering = None
+        if epoch % config.recluster_every == 0 or epoch in (start, config.epochs):
+            clustering = generate_concepts(z, v, y, k, config)
+            concepts = clustering.concepts
+        yield Epoch(epoch, z, clustering, losses)
+        if epoch < config.epochs:
+            losses = train_epoch(step, views, y, v, concepts, epoch, on_step)
+
+
+def train_epoch(
+    step: Step,
+    views: Views,
+    y: np.ndarray,
+    v: Tensor,
+    concepts: np.ndarray,
+    epoch: int,
+    on_step: Callable[[], object],
+) -> dict[str, float]:
+    """Fills the memory from the projections v [E, N, D] and concepts [E, N], then takes an epoch's steps."""
+    config = step.config
+    concepts = np.where(concepts.max(1, keepdims=True) >= 1, concepts, -1)  # one concept has no contrast
+    if config.crl and (concepts < 0).all(1).any():
+        warnings.warn(
+            "an expert found fewer than two concepts, so training goes on without its concept loss: "
+            "lower threshold if most images are outliers, or k if they form one group",
+            stacklevel=1,
+        )
+    step.begin_epoch(*prototypes(v, torch.from_numpy(concepts).to(v.device)), *schedule(epoch, config))
+
+    requests, targets = zip(*plan_epoch(y, concepts, views.n_views, epoch, config), strict=True)
+    total = torch.zeros(len(LOSSES), device=config.device)
+    for tokens, target in zip(views.stream(requests), targets, strict=True):
+        total += step(tokens, *(torch.from_numpy(t).to(config.device, non_blocking=True) for t in target))
+        on_step()
+    if not total.isfinite().all():
+        raise ValueError(f"the loss is not finite in epoch {epoch + 1}: lower lr")
+    return dict(zip(LOSSES, (total / len(requests)).tolist(), strict=True))
+
+
+def plan_epoch(
+    y: np.ndarray, concepts: np.ndarray, n_views: int, epoch: int, config: Config
+) -> Iterator[tuple[Request, tuple[np.ndarray, np.ndarray]]]:
+    """Each step's images and views; the classes of its instance batch and the concepts of its concept batch."""
+    rng = np.random.default_rng([config.seed, epoch])  # by epoch, so a resumed run draws the same
+    size, nothing = min(config.batch_size, len(y)), (np.empty(0, int), np.empty(0, int))
+    draw = sampling.random_concept_batches if config.concept_batch == "random" else sampling.balanced_concept_batches
+    instance_batches, concept_batches = (
+        sampling.instance_batches(y, size, n_views, rng),
+        draw(concepts, size, n_views, rng),
+    )
+    for _ in range(steps_per_epoch(len(y), config)):
+        first = next(instance_batches) if config.irl else nothing
+        second = next(concept_batches) if config.crl else nothing
+        images, views = np.concatenate([first, second], axis=1)
+        yield (images, views), (y[first[0]], concepts[:, second[0]])
+
+
+def steps_per_epoch(n_images: int, config: Config) -> int:
+    return max(n_images // config.batch_size, 1)
+
+
+def schedule(epoch: int, config: Config) -> tuple[float, float, float]:
+    """The learning rate, α (Eq. 20) and the teacher's temperature (Eq. 3) in an epoch, counted from 0."""
+    lr = config.lr * (0.001 + 0.999 * (1 + math.cos(math.pi * epoch / config.epochs)) / 2)
+    risen = min(epoch / (config.alpha_warmup * config.epochs), 1) if config.alpha_warmup else 1
+    return lr, config.alpha * (0.1 + 0.9 * risen), 0.07 - 0.03 * min(epoch / 29, 1)
+
+
+@torch.no_grad()
+def embed(network: Network, views: Views, config: Config) -> tuple[Tensor, Tensor]:
+    """Every image's centre crop -> features z [N, D] and the experts' projections v [E, N, D]."""
+    pieces = np.array_split(np.arange(len(views)), math.ceil(len(views) / 512))
+    z, v = [], []
+    for tokens in views.stream((images, np.zeros_like(images)) for images in pieces):
+        with mixed_precision(config.device, config.precision):
+            z.append(network.last(tokens))
+            v.append(network.expert_heads(z[-1]))
+    return torch.cat(z), torch.cat(v, 1)
+
+
+def find_k(network: Network, views: Views, y: np.ndarray, config: Config) -> int:
+    """The given k, or Algorithm 1's on the frozen features."""
+    if config.k != "auto":
+        return config.k
+    z, _ = embed(network, views, config)
+    table = nearest(unit(z.cpu().numpy()), LARGEST_K, config.device, config.search)
+    return choose_k(
+        table, y, edge_rule(config), use_labels=config.labels_in_search, min_size=config.min_concept_size,
+        seed=config.seed, workers=config.workers, verbose=config.verbose,
+    )[0]  # fmt: skip

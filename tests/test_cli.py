@@ -1,0 +1,75 @@
+import dataclasses
+import json
+import subprocess
+import sys
+
+import pytest
+
+from mgce import Config
+from mgce.cli import build_parser, main
+
+
+def test_every_config_field_is_a_flag():
+    config, words = Config(recipe="paper", scales=(1, 0.5), n_categories=7, workers=1, preset="cub", cl=False), []
+    for name, value in dataclasses.asdict(config).items():
+        flag = name.replace("_", "-")
+        if isinstance(value, bool):
+            words.append(f"--{flag}" if value else f"--no-{flag}")
+        else:
+            words += [f"--{flag}", *map(str, value if isinstance(value, tuple) else [value])]
+    parsed = vars(build_parser().parse_args(["demo", *words]))
+    assert Config(**{field.name: parsed[field.name] for field in dataclasses.fields(Config)}) == config
+
+
+def test_train_then_show_and_clear_the_cache(flags, tmp_path, capsys, empty_cache):
+    assert main(["train", "demo", "--out", str(tmp_path / "run"), "--known-k", *flags, "--epochs", "1"]) == 0
+    output = capsys.readouterr()
+    assert "K = 10 was given" in output.out
+    assert "training: 100%" in output.err
+    assert json.loads((tmp_path / "run/config.json").read_text())["preset"] == "demo"
+    for arguments, said in (([], "19.5MB  in all"), (["--clear"], "19.5MB  deleted"), ([], "0.00B  in all")):
+        assert main(["cache", *arguments]) == 0
+        assert said in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("", "COMMAND"),
+        ("demo --epoch 3", "unrecognized arguments: --epoch"),
+        ("demo --epochs many", "epochs='many'"),
+        ("demo --image-size 100", "multiple of the patch size, 14"),
+        ("demo --n-categories 2", "below the 5 known classes"),
+        ("demo --known-k --n-categories 12", "give one of them"),
+        ("demo --out pyproject.toml", "is a file"),
+        ("train birds --out x", "choose from demo, cub, cars"),
+        ("train cub --out x", "needs --data"),
+        ("train cub --data nowhere --out x", "CUB_200_2011/ with images.txt"),
+    ],
+)
+def test_bad_input_is_one_line_and_a_failure(words, message, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "pyproject.toml").touch()
+    with pytest.raises(SystemExit) as stop:
+        sys.exit(main(words.split()))
+    (line,) = capsys.readouterr().err.splitlines()
+    assert stop.value.code in (1, 2)
+    assert line.startswith("mgce: error: ")
+    assert message in line
+    assert [file.name for file in tmp_path.iterdir()] == ["pyproject.toml"]
+
+
+def test_the_real_demo_improves_on_the_frozen_features(tmp_path):
+    result = subprocess.run(
+        [sys.executable, "-m", "mgce", "demo", "--out", "run"], cwd=tmp_path, capture_output=True, text=True, check=True
+    )
+    metrics = json.loads((tmp_path / "run/metrics.json").read_text())
+    base, fine, coarse = metrics["expert_concepts"]
+    assert metrics["all"] > metrics["frozen_all"] > 0.5
+    assert fine > base > coarse
+    for text in (
+        f"{metrics['frozen_all']:.3f}",
+        f"{metrics['all']:.3f}",
+        f"Found {metrics['n_categories']} categories",
+    ):
+        assert text in result.stdout

@@ -1,0 +1,55 @@
+import dataclasses
+
+import pytest
+
+from mgce import MGCE, Config, config
+from mgce.train import schedule
+
+
+def test_layers():
+    assert Config(recipe="paper").tau_u == 0.07
+    assert Config(recipe="paper", tau_u=0.5).tau_u == 0.5
+    assert Config(preset="demo").image_size == 112
+    assert [Config(recipe=recipe, preset="cub").k for recipe in ("mgce", "paper", "authors")] == ["auto", "auto", 14]
+
+
+def test_a_gpu_has_its_own_defaults(monkeypatch):
+    monkeypatch.setattr(config, "_find_device", lambda _: "cuda")
+    monkeypatch.setattr(config, "_has_bfloat16", lambda _: True)
+    assert (Config().backbone, Config().epochs, Config(epochs=3).epochs) == ("dinov2-base", 200, 3)
+
+
+def test_it_is_a_frozen_dataclass():
+    assert dataclasses.replace(Config(recipe="paper"), epochs=3) == Config(recipe="paper", epochs=3)
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        Config().epochs = 3
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"epoch": 3}, "epoch=3: there is no such setting"),
+        ({"epochs": -1}, "epochs=-1"),
+        ({"alpha": float("nan")}, "alpha=nan"),
+        ({"recipe": "best"}, "'mgce', 'paper' or 'authors'"),
+        ({"k": 1}, "k=1"),
+        ({"head_depth": 4}, "head_depth=4"),
+        ({"scales": []}, "scales"),
+        ({"views": 1}, "no pair"),
+        ({"irl": False, "crl": False}, "no loss is left"),
+        ({"device": "cuda:99"}, "not available"),
+    ],
+)
+def test_a_bad_setting_is_one_line(settings, message):
+    with pytest.raises(ValueError, match=message) as error:
+        MGCE(**settings)
+    assert "\n" not in str(error.value)
+
+
+def test_schedules():
+    ours, papers = Config(epochs=200), Config(epochs=200, recipe="paper")
+    assert schedule(0, ours) == pytest.approx((0.05, 0.01, 0.07))
+    assert schedule(50, ours)[1] == pytest.approx(0.055)
+    assert schedule(100, ours) == pytest.approx((0.025025, 0.1, 0.04))
+    assert schedule(200, ours) == pytest.approx((0.00005, 0.1, 0.04))
+    assert schedule(0, papers)[1] == pytest.approx(0.1)
