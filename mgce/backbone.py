@@ -86,7 +86,7 @@ class AttentionPool(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, probes: Tensor, store: Tensor, rows: Tensor) -> Tensor:
-        size = max(PIECE_BYTES // (store[0].numel() * probes.itemsize), 1) if store.is_cpu else len(rows)
+        size = max(round(PIECE_BYTES / (store[0].numel() * probes.itemsize)), 1) if store.is_cpu else len(rows)
         weights, pooled = [], []
         for probe, piece in zip(probes.contiguous().split(size), rows.split(size), strict=True):
             x = store.index_select(0, piece).to(probe.dtype)
@@ -107,9 +107,9 @@ class AttentionPool(torch.autograd.Function):
         return torch.cat(grads), None, None
 
 
-def check_supported(model: nn.Module, name: str) -> None:
+def check_supported(model: Any, name: str) -> None:
     """Refuse a model for which LastBlock's algebra does not hold."""
-    block = model.blocks[-1] if type(model) is VisionTransformer else None
+    block: Any = model.blocks[-1] if type(model) is VisionTransformer else None
     if type(block) is not Block or type(block.attn) is not Attention:
         reason = "it is not a plain ViT (rotary embeddings and other kinds of block do not fit)"
     elif model.cls_token is None or model.global_pool != "token":

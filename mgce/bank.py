@@ -40,7 +40,7 @@ class Bank:
 
         index = store.index()
         rows = np.array([[index.get((key, view), -1) for view in range(self.n_views)] for key in keys])
-        self.readable = (rows >= 0).all(1)
+        self.readable: np.ndarray = rows.min(1) >= 0
         self.rows = rows[self.readable]  # [N, V]
         if not len(self):
             return
@@ -96,20 +96,22 @@ class FreshCrops:
     def __init__(self, images: Sequence[ImageLike], keys: list[bytes], trunk: Trunk, config: Config) -> None:
         self.trunk, self.config = trunk, config
         pairs = list(zip(images, keys, strict=True))
-        trials = prefetch(lambda pair: _try_views(*pair, [0], config.image_size), pairs, n_threads(config), 64)
+        trials = prefetch(
+            lambda pair: _try_views(pair[0], pair[1], [0], config.image_size), pairs, n_threads(config), 64
+        )
         self.readable = np.array([bool(crops) for crops in trials])
         self.images = [pair for pair, readable in zip(pairs, self.readable, strict=True) if readable]
 
     def __len__(self) -> int:
         return len(self.images)
 
-    def stream(self, requests: Iterable[Request]) -> Iterator[Tokens]:
-        def read(request: Request) -> list[np.ndarray]:
-            pairs = zip(*request, strict=True)
-            return [read_views(*self.images[i], [view], self.config.image_size)[0] for i, view in pairs]
+    def read(self, request: Request) -> list[np.ndarray]:
+        wanted = ((*self.images[i], view) for i, view in zip(*request, strict=True))
+        return [read_views(image, key, [view], self.config.image_size)[0] for image, key, view in wanted]
 
+    def stream(self, requests: Iterable[Request]) -> Iterator[Tokens]:
         threads = n_threads(self.config)
-        for crops in prefetch(read, requests, threads, ahead=threads):
+        for crops in prefetch(self.read, requests, threads, ahead=threads):
             tokens, cls = encode(self.trunk, crops, self.config)
             yield Tokens(tokens, torch.arange(len(crops), device=tokens.device), cls)
 

@@ -4,6 +4,7 @@ import argparse
 import sys
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from mgce.cache import cache_dir, clear_cache, store_sizes
@@ -36,6 +37,17 @@ def build_parser() -> Parser:
     for command in (demo, train):
         command.add_argument("--known-k", action="store_true", help="give the method the true number of classes")
         add_settings(command)
+
+    notebooks = commands.add_parser("notebooks", help="copy the course into a folder, overwriting nothing")
+    notebooks.add_argument("folder", metavar="DIR", type=Path)
+    notebooks.set_defaults(command=run_notebooks)
+
+    course = commands.add_parser("course", help="run the course and export it as HTML")
+    course.add_argument("--out", metavar="DIR", type=Path, required=True, help="for the pages, runs and figures")
+    for flag in ("--dataset", "--data", "--backbone", "--epochs", "--seed", "--per-class"):
+        kind = int if flag in ("--epochs", "--seed", "--per-class") else str
+        course.add_argument(flag, type=kind, default=argparse.SUPPRESS, help="the notebooks' parameter of this name")
+    course.set_defaults(command=run_course)
 
     cache = commands.add_parser("cache", help="show the place and size of the cached banks")
     cache.add_argument("--clear", action="store_true", help="delete them")
@@ -73,6 +85,19 @@ def run_train(dataset: str, data: str | None, out: str | None, known_k: bool, **
     print(MGCE(config).fit_dataset(images, out).summary())
     if out:
         print(f"The run is in {out}")
+
+
+def run_notebooks(folder: Path) -> None:
+    from mgce.course.files import copy_notebooks
+
+    for path, written in copy_notebooks(folder.expanduser()).items():
+        print(f"wrote {path}" if written else f"kept your {path}")
+
+
+def run_course(out: Path, **parameters: Any) -> None:
+    from mgce.course.files import export_course
+
+    print(*export_course(out.expanduser(), parameters), sep="\n")
 
 
 def run_cache(clear: bool) -> None:

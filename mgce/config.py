@@ -17,6 +17,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 RECIPES: dict[str, dict[str, Any]] = {
     "mgce": {},
     "paper": {
+        "ratio": 0.6,
         "tau_u": 0.07,
         "tau_l": 1.0,
         "graph_on": "projection",
@@ -32,7 +33,8 @@ RECIPES: dict[str, dict[str, Any]] = {
     "authors": {"ratio": 1.0, "edges": "authors", "alignment": "authors"},
 }
 PRESETS: dict[str, dict[str, Any]] = {
-    "demo": {"image_size": 112, "backbone": "dinov2-small", "views": 2, "epochs": 6},
+    # With ten classes, the counts at k and k / 0.6 are often equal, so the demo's experts stand further apart.
+    "demo": {"image_size": 112, "backbone": "dinov2-small", "views": 2, "epochs": 6, "ratio": 0.4},
     "cub": {"lam": 0.35, "threshold": 0.6},
     "cars": {"lam": 0.35, "threshold": 0.6},
 }
@@ -46,7 +48,7 @@ GPU_DEFAULTS: dict[str, Any] = {"backbone": "dinov2-base", "views": 8, "epochs":
     config=ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True),
 )
 class Config:
-    """A setting that you give beats the preset, which beats the recipe, which beats the device's default."""
+    """A setting that you give beats the recipe, which beats the preset, which beats the device's default."""
 
     recipe: Literal["mgce", "paper", "authors"] = "mgce"
     """Which reading of the method fills in the settings that you leave out."""
@@ -165,8 +167,7 @@ class Config:
         if preset is not None and preset not in PRESETS:
             raise ValueError(f"preset must be one of {', '.join(PRESETS)}, not {preset!r}")
         device = _find_device(str(given.get("device", "auto")))
-        values = (GPU_DEFAULTS if device != "cpu" else {}) | RECIPES.get(recipe, {})
-        values |= PRESETS.get(str(preset), {})
+        values = (GPU_DEFAULTS if device != "cpu" else {}) | PRESETS.get(str(preset), {}) | RECIPES.get(recipe, {})
         if recipe == "authors" and preset in AUTHORS_K:
             values["k"] = AUTHORS_K[preset]
         values |= given | {"device": device}

@@ -14,7 +14,8 @@ from torch import Tensor
 from mgce.backbone import Trunk, mixed_precision
 from mgce.config import Config
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def prefetch(function: Callable[[Item], Result], items: Iterable[Item], threads: int, ahead: int) -> Iterator[Result]:

@@ -108,7 +108,7 @@ def _train(
         record.resume(checkpoint, step)
         say(f"Resuming after epoch {len(record.rows) - 1} of {config.epochs}.", config.verbose)
     else:
-        record.k = find_k(step.network, views, y, config)
+        record.k, record.k_scores = find_k(step.network, views, y, config)
     start, steps = max(len(record.rows) - 1, 0), steps_per_epoch(len(y), config)
     shown = config.verbose and config.epochs > 0
     with bar("training", config.epochs * steps, shown, initial=start * steps, unit="step", smoothing=0) as progress:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from mgce.cluster.choose_k import SCORES
 from mgce.config import Config
 from mgce.inference import Partition
 from mgce.runs import read_tensors, write_tensors
@@ -25,6 +26,7 @@ CHECKPOINT_SHARE = 0.05  # of a run's time, at most
 class Record:
     def __init__(self, config: Config, started: float) -> None:
         self.k = 0
+        self.k_scores: list[list[float]] = []
         self.rows: list[dict[str, Any]] = []  # one per epoch, from epoch 0
         self.concepts: list[np.ndarray] = []  # [E, N] per epoch
         self.features: list[np.ndarray] = []  # [N, D] per entry of feature_epochs
@@ -58,6 +60,7 @@ class Record:
             "concepts": spread(np.stack(self.concepts), readable, -1, axis=2),
             "features": spread(np.stack(self.features), readable, np.nan, axis=1),
             "feature_epochs": np.array(self.feature_epochs),
+            "k_scores": np.reshape(self.k_scores, (-1, len(SCORES))),
         }
 
     def checkpoint(self, path: Path, step: Step) -> None:
@@ -65,7 +68,8 @@ class Record:
         if (began := time.monotonic()) < self.next_checkpoint:
             return
         arrays = {name: torch.from_numpy(np.stack(getattr(self, name))) for name in ("concepts", "features")}
-        write_tensors(path, step.state() | arrays, {"k": self.k, "rows": self.rows, "seconds": self.seconds})
+        header = {"k": self.k, "k_scores": self.k_scores, "rows": self.rows, "seconds": self.seconds}
+        write_tensors(path, step.state() | arrays, header)
         self.next_checkpoint = began + (time.monotonic() - began) / CHECKPOINT_SHARE
 
     def resume(self, path: Path, step: Step) -> None:
@@ -73,5 +77,5 @@ class Record:
         for name, tensor in step.state().items():
             tensor.copy_(tensors[name])
         self.concepts, self.features = list(tensors["concepts"].numpy()), list(tensors["features"].numpy())
-        self.k, self.rows = header["k"], header["rows"]
+        self.k, self.k_scores, self.rows = header["k"], header["k_scores"], header["rows"]
         self.started -= header["seconds"]

@@ -29,7 +29,7 @@ class Step:
 
         trained = {name: p for name, p in network.named_parameters() if p.requires_grad}
         decays = {name: p.ndim > 1 and "bias" not in name for name, p in trained.items()}
-        groups = [
+        groups: list[dict] = [
             {
                 "params": [p for name, p in trained.items() if decays[name]],
                 "weight_decay": config.weight_decay,

@@ -39,7 +39,8 @@ def train(
     on_step: Callable[[], object] = lambda: None,
 ) -> Iterator[Epoch]:
     """Yields the state before the first epoch, and after each."""
-    config, losses = step.config, {}
+    config = step.config
+    losses: dict[str, float] = {}
     for epoch in range(start, config.epochs + 1):
         z, v = embed(step.network, views, config)
         clustering = None
@@ -122,13 +123,14 @@ def embed(network: Network, views: Views, config: Config) -> tuple[Tensor, Tenso
     return torch.cat(z), torch.cat(v, 1)
 
 
-def find_k(network: Network, views: Views, y: np.ndarray, config: Config) -> int:
-    """The given k, or Algorithm 1's on the frozen features."""
+def find_k(network: Network, views: Views, y: np.ndarray, config: Config) -> tuple[int, list[list[float]]]:
+    """The given k, or Algorithm 1's on the frozen features, with the scores of its candidates."""
     if config.k != "auto":
-        return config.k
+        return config.k, []
     z, _ = embed(network, views, config)
     table = nearest(unit(z.cpu().numpy()), LARGEST_K, config.device, config.search)
-    return choose_k(
+    k, scores = choose_k(
         table, y, edge_rule(config), use_labels=config.labels_in_search, min_size=config.min_concept_size,
         seed=config.seed, workers=config.workers, verbose=config.verbose,
-    )[0]  # fmt: skip
+    )  # fmt: skip
+    return k, scores.to_numpy().tolist()

@@ -10,6 +10,7 @@ def test_layers():
     assert Config(recipe="paper").tau_u == 0.07
     assert Config(recipe="paper", tau_u=0.5).tau_u == 0.5
     assert Config(preset="demo").image_size == 112
+    assert Config(preset="demo", recipe="authors").ratio == 1
     assert [Config(recipe=recipe, preset="cub").k for recipe in ("mgce", "paper", "authors")] == ["auto", "auto", 14]
 
 

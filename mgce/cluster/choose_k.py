@@ -14,6 +14,7 @@ from mgce.progress import bar
 COARSE = [2**n for n in range(2, 10)]
 LARGEST_K = COARSE[-1]
 UNGUIDED_K = 15
+SCORES = ["k", "accuracy", "n_found", "adjusted"]
 
 
 def fine_candidates(best: int, n_images: int) -> range:
@@ -44,7 +45,7 @@ def choose_k(
     if n_classes < 2:
         message = f"choosing k takes labels of two classes or more, so k is {UNGUIDED_K}: set k to change that"
         warnings.warn(message, stacklevel=2)
-        return UNGUIDED_K, pd.DataFrame(columns=["k", "accuracy", "n_found", "adjusted"])
+        return UNGUIDED_K, pd.DataFrame(columns=SCORES)
     graph_y = y if use_labels else np.full_like(y, -1)
     scores: dict[int, dict[str, float]] = {}
 
@@ -57,7 +58,7 @@ def choose_k(
                 accuracy = clustering_accuracy(y[labelled], clusters).all
                 n_found = len(np.unique(clusters[clusters >= 0]))
                 adjusted = adjusted_accuracy(accuracy, n_found, n_classes)
-                scores[k] = {"k": k, "accuracy": accuracy, "n_found": n_found, "adjusted": adjusted}
+                scores[k] = dict(zip(SCORES, (k, accuracy, n_found, adjusted), strict=True))
                 progress.update()
         top = max(scores[k][criterion] for k in candidates)
         tied = [k for k in candidates if scores[k][criterion] == top]

@@ -106,7 +106,9 @@ class SemiInfomap(ClusterMixin, BaseEstimator):
 def check_count(count: int | None, y: np.ndarray) -> None:
     """Refuse a K that these images cannot have."""
     if count is not None and count < (n_known := len(np.unique(y[y >= 0]))):
-        raise ValueError(f"n_categories is {count}, below the {n_known} known classes: it counts known and new together")
+        raise ValueError(
+            f"n_categories is {count}, below the {n_known} known classes: it counts known and new together"
+        )
     if count is not None and count > len(y):
         raise ValueError(f"n_categories is {count}, but there are only {len(y)} images")
 

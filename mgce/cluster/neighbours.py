@@ -45,7 +45,7 @@ def nearest(x: np.ndarray, k: int, device: str = "cpu", search: str = "auto") ->
 
 
 def _search_faiss(x: np.ndarray, k: int, device: torch.device) -> tuple[np.ndarray, np.ndarray]:
-    index = faiss.IndexFlatIP(x.shape[1])
+    index: faiss.Index = faiss.IndexFlatIP(x.shape[1])
     if device.type == "cuda" and faiss.get_num_gpus() and k <= FAISS_GPU_MAX_K:
         resources = faiss.StandardGpuResources()
         index = faiss.index_cpu_to_gpu(resources, device.index or 0, index)

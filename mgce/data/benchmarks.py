@@ -28,7 +28,7 @@ SPLITS_SHA256 = {
     "scars_osr_splits.pkl": "28d471f0fb9e2c773e1255b8b447e542974f6617952203056a0635c638513d39",
 }
 DEMO_CLASSES = "T-shirt,Trouser,Pullover,Dress,Coat,Sandal,Shirt,Sneaker,Bag,Ankle boot"
-DEMO_KNOWN = range(5)  # the field's convention for generic sets: the first half
+DEMO_KNOWN = (0, 1, 2, 5, 7)  # so that the tops and the shoes each hold known classes and new ones
 
 
 def read_cub(root: Path) -> Listing:

@@ -37,7 +37,8 @@ class Collection:
         images = list(images)
         if not 0 < len(images) <= MAX_IMAGES:
             raise ValueError(f"there must be between 1 and {MAX_IMAGES:,} images, not {len(images):,}")
-        names = [None] * len(images) if labels is None else list(map(as_name, one_each("labels", labels, len(images))))
+        labels = [None] * len(images) if labels is None else labels
+        names = [as_name(label) for label in one_each("labels", labels, len(images))]
         for i, image in enumerate(images):
             _check_image(i, image)
         files = [os.fspath(image) if isinstance(image, str | os.PathLike) else None for image in images]

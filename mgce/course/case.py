@@ -1,0 +1,47 @@
+"""The case study's three classes, and how far each expert has them apart."""
+
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+
+from mgce.data.dataset import Dataset
+from mgce.metrics import clustering_accuracy
+
+PAPERS_BIRDS = ["004.Groove_billed_Ani", "026.Bronzed_Cowbird", "009.Brewer_Blackbird"]
+
+
+def confusion(data: Dataset, concepts: np.ndarray) -> pd.DataFrame:
+    """[classes, classes] the chance that an image of one class and an image of another share a concept."""
+    shares = pd.crosstab(data.truth, concepts, normalize="index").drop(columns=-1, errors="ignore")
+    return shares @ shares.T
+
+
+def most_confused(data: Dataset, concepts: np.ndarray) -> list[int]:
+    """The three classes that share concepts most, summed over their three pairs."""
+    table = confusion(data, concepts)
+    chance, best = table.to_numpy(float), (-1.0, [0, 1, 2])
+    for a, b in combinations(range(len(chance) - 1), 2):
+        c = b + 1 + int((chance[a] + chance[b])[b + 1 :].argmax())
+        best = max(best, (chance[a, b] + chance[a, c] + chance[b, c], [a, b, c]))
+    return table.index[best[1]].tolist()
+
+
+def case_classes(data: Dataset, concepts: np.ndarray, names: str | list[str] | None = None) -> list[int]:
+    """The named classes (a list, or text with commas); else the paper's birds; else the most confused."""
+    if not names:
+        if not set(PAPERS_BIRDS) <= set(data.classes):
+            return most_confused(data, concepts)
+        names = PAPERS_BIRDS
+    names = [name.strip() for name in (names.split(",") if isinstance(names, str) else names)]
+    if unknown := [name for name in names if name not in data.classes]:
+        raise ValueError(f"{data.name} has no class {unknown[0]!r}: its names are like {data.classes[0]!r}")
+    if len(set(names)) != 3 or len(names) != 3:
+        raise ValueError(f"the case study takes three different classes, not {names}")
+    return [data.classes.index(name) for name in names]
+
+
+def separation(data: Dataset, classes: list[int], concepts: np.ndarray) -> np.ndarray:
+    """[epochs, E] accuracy on the unlabelled images of these classes alone. concepts [epochs, E, N]"""
+    rows = np.isin(data.truth, classes) & ~data.labelled
+    return np.apply_along_axis(lambda c: clustering_accuracy(data.truth[rows], c).all, -1, concepts[..., rows])

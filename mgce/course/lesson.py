@@ -1,0 +1,143 @@
+"""A notebook's parameters, turned into its data, its runs and its saved figures."""
+
+import hashlib
+import inspect
+import json
+import textwrap
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from IPython.display import Markdown, display
+from torch import Tensor
+
+from mgce.config import make_config
+from mgce.data.benchmarks import load_dataset
+from mgce.data.dataset import Dataset
+from mgce.experts import prototypes
+from mgce.model import MGCE
+from mgce.runs import stored_settings
+from mgce.viz.style import Plot, caption
+
+FOCUS_CLASSES, FOCUS_IMAGES = 5, 60  # old classes and as many new ones; images of each
+
+
+class Lesson:
+    """`backbone` and `epochs` may be None, for the data set's defaults. `per_class` cuts the data set down.
+
+    Any other `Config` field applies to all of the lesson's runs.
+    """
+
+    def __init__(
+        self,
+        dataset: str = "demo",
+        data: str | None = None,
+        backbone: str | None = None,
+        epochs: int | None = None,
+        seed: int = 0,
+        out: str = "runs/course",
+        per_class: int | None = None,
+        **settings: Any,
+    ) -> None:
+        self.data = load_dataset(dataset, data)
+        if per_class is not None:
+            if per_class < 10:
+                raise ValueError(f"per_class must be 10 or more, for a category to be found, not {per_class}")
+            self.data = self.data.subset(first_of_each(self.data, np.unique(self.data.truth), per_class))
+        given = {"preset": dataset, "backbone": backbone, "epochs": epochs, "seed": seed} | settings
+        self.settings = {name: value for name, value in given.items() if value is not None}
+        self.config, self.out = make_config(**self.settings), Path(out).expanduser() / dataset
+
+    @cached_property
+    def frozen(self) -> MGCE:
+        """No training: the backbone's features, Algorithm 1's k, and Semi-Infomap on them."""
+        return self.run(epochs=0, k=self.config.k)
+
+    def run(self, **settings: Any) -> MGCE:
+        """Loaded if any notebook has finished these settings, else trained. k is the frozen run's."""
+        k = settings.get("k") or self.frozen.metrics_["k"]
+        model = MGCE(**self.settings | {"k": k} | settings)
+        return model.fit_dataset(self.data, self.folder(model))
+
+    def folder(self, model: MGCE) -> Path:
+        identity = json.dumps([stored_settings(vars(model.config)), self.data.paths])
+        return self.out / f"{model.config.epochs}-epochs-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
+
+    @cached_property
+    def focus(self) -> np.ndarray:
+        """Rows of at most ten classes: few enough to draw, and to cluster while a slider moves."""
+        old, new = (np.unique(self.data.truth[rows])[:FOCUS_CLASSES] for rows in (self.data.is_old, ~self.data.is_old))
+        return first_of_each(self.data, [*old, *new], FOCUS_IMAGES)
+
+    @cached_property
+    def few(self) -> Dataset:
+        """The images of `focus`."""
+        return self.data.subset(self.focus)
+
+    @property
+    def few_k(self) -> int:
+        """The frozen run's k, shrunk as the classes are in `few`."""
+        share = len(self.few) / np.isin(self.data.truth, self.few.truth).sum()
+        return max(round(self.frozen.metrics_["k"] * share), 4)
+
+    def show(self, figure: Plot, name: str, model: MGCE | None = None, table: pd.DataFrame | None = None) -> None:
+        """Display a figure and save it, with `table` beside it. `model` is the run that it was measured on."""
+        if model:
+            c = model.run_.manifest
+            crops = f"{c['image_size']} px, {c['views']} views" if c["epochs"] else f"{c['image_size']} px"
+            count = "given" if c["n_categories"] else "unknown"
+            caption(
+                figure,
+                f"{self.data.name} ({len(self.data):,} images) · {Path(c['backbone']).name}, {crops} · "
+                f"{c['epochs']} epochs · seed {c['seed']} · {c['device']} · K {count}",
+            )
+        (folder := self.out / "figures").mkdir(parents=True, exist_ok=True)
+        (folder / f"{name}.png").write_bytes(png := figure.png())
+        if table is not None:
+            table.to_csv(folder / f"{name}.csv", index=table.index.name is not None, float_format="%.4g")
+        display({"image/png": png, "text/plain": name}, raw=True)
+
+
+def first_of_each(data: Dataset, classes: Iterable[int], count: int) -> np.ndarray:
+    return np.sort(np.concatenate([np.flatnonzero(data.truth == c)[:count] for c in classes]))
+
+
+def scores(models: dict[str, MGCE]) -> pd.DataFrame:
+    """A row of results per run."""
+    table = pd.DataFrame([model.metrics_ for model in models.values()], pd.Index(list(models), name="method"))
+    return table[["all", "old", "new", "names", "n_categories"]]
+
+
+def history(model: MGCE) -> pd.DataFrame:
+    """A run's history, with the frozen features as epoch 0."""
+    frozen = {name.removeprefix("frozen_"): x for name, x in model.metrics_.items() if name.startswith("frozen_")}
+    return pd.DataFrame([{"epoch": 0, **frozen}, *model.history_.to_dict("records")])
+
+
+@torch.no_grad()
+def expert_state(model: MGCE) -> tuple[Tensor, Tensor, Tensor]:
+    """After the last epoch: the projections v [E, N, D], and the memory mu [E, C, D], live [E, C]."""
+    z = torch.from_numpy(model.embeddings_).nan_to_num().to(model.config.device)
+    v = torch.cat([model.network_.expert_heads(piece).cpu() for piece in z.split(4096)], 1)
+    return v, *prototypes(v, torch.from_numpy(model.trace_["concepts"][-1]).long())
+
+
+def source(*functions: Any) -> None:
+    """Display the package's own code."""
+    code = "\n\n".join(textwrap.dedent(inspect.getsource(function)) for function in functions)
+    file = inspect.unwrap(functions[0]).__module__.replace(".", "/")
+    display(Markdown(f"```python\n# {file}.py\n{code}```"))
+
+
+def note(text: str) -> None:
+    """Display prose that holds numbers from this run."""
+    display(Markdown(text))
+
+
+def plain(name: str) -> str:
+    """A class's name, safe inside `note`."""
+    return "".join(c if c.isalnum() or c == " " else f"&#{ord(c)};" for c in name)

@@ -1,0 +1,1 @@
+"""Plots, as pure functions that return a figure, and the widget that goes over them."""

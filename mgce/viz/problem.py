@@ -1,0 +1,127 @@
+"""The task: who is labelled, how clusters are scored, and where the features lie."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.patches import Rectangle
+from matplotlib.patheffects import withStroke
+from sklearn.manifold import TSNE
+
+from mgce.cluster.neighbours import unit
+from mgce.data.dataset import Dataset
+from mgce.metrics import clustering_accuracy, matched
+from mgce.viz.style import GREY, INK, LABELLED, NEW, OLD, SHADES, Plot, canvas, cluster_colours, short, styled
+
+
+@styled
+def plot_split(data: Dataset) -> Plot:
+    """A bar per class, the known ones first."""
+    kinds = {
+        "labelled": (data.labelled, LABELLED),
+        "unlabelled, old": (~data.labelled & data.is_old, OLD),
+        "unlabelled, new": (~data.is_old, NEW),
+    }
+    classes = sorted(np.unique(data.truth), key=lambda c: c not in data.y)
+    figure, ax = canvas(3.2)
+    bottom, few = np.zeros(len(classes)), len(classes) <= 20
+    for name, (rows, colour) in kinds.items():
+        counts = np.bincount(data.truth[rows], minlength=len(data.classes))[classes]
+        edges = np.arange(len(classes) + 1) - 0.5
+        ax.stairs(bottom + counts, edges, baseline=bottom, fill=True, color=colour, label=f"{name}: {rows.sum():,}")
+        bottom = bottom + counts
+    if few:
+        ax.vlines(edges, 0, bottom.max(), color="white", linewidth=6)
+        ax.set_xticks(range(len(classes)), [short(data.classes[c], 12) for c in classes])
+    ax.set(xlabel="" if few else "class", ylabel="images", xlim=edges[[0, -1]])
+    figure.legend(loc="outside upper left", ncols=3)
+    return figure
+
+
+@styled
+def plot_matching(data: Dataset, clusters: np.ndarray) -> Plot:
+    """The unlabelled images by class and cluster. A frame marks each pair of the Hungarian matching."""
+    hidden = ~data.labelled
+    truth, clusters, is_old = data.truth[hidden], clusters[hidden], data.is_old[hidden]
+    correct = matched(truth, clusters)
+    partner = dict(zip(truth[correct], clusters[correct], strict=True))
+    classes = sorted(np.unique(truth), key=lambda c: c not in truth[is_old])
+    order = list(dict.fromkeys([*(partner[c] for c in classes if c in partner), *np.unique(clusters)]))
+    counts = pd.crosstab(truth, clusters).loc[classes, order].to_numpy()
+
+    figure, ax = canvas(4.2)
+    ax.imshow(counts, cmap=SHADES, aspect="auto", vmin=0, vmax=1.15 * counts.max())
+    for row, column in zip(*counts.nonzero(), strict=True):
+        ink = "white" if counts[row, column] > 0.6 * counts.max() else INK
+        ax.text(column, row, counts[row, column], ha="center", va="center", fontsize=8, color=ink, in_layout=False)
+    ax.set_yticks(range(len(classes)), [short(data.classes[c]) for c in classes])
+    for row, (c, tick) in enumerate(zip(classes, ax.get_yticklabels(), strict=True)):
+        tick.set_color(colour := OLD if c in truth[is_old] else NEW)
+        if c in partner:
+            ax.add_patch(Rectangle((order.index(partner[c]) - 0.47, row - 0.45), 0.94, 0.9, fc="none", ec=colour, lw=3))
+    scores = "All {:.2f}, Old {:.2f}, New {:.2f}".format(*clustering_accuracy(truth, clusters, is_old))
+    ax.set(xticks=[], xlabel="clusters", title=f"{len(order)} clusters. Only framed images count: {scores}")
+    return figure
+
+
+@styled
+def plot_k_sweep(sweep: pd.DataFrame, true_k: int) -> Plot:
+    """Columns: K, all, old, new, inertia, silhouette."""
+    figure, axes = canvas(3.2, 1, 3)
+    accuracy_lines(axes[0], sweep, "K")
+    axes[0].set_title("Needs the hidden classes")
+    for ax, name, hint in ((axes[1], "inertia", "look for an elbow"), (axes[2], "silhouette", "look for a peak")):
+        sns.lineplot(sweep, x="K", y=name, color=INK, marker="o", ax=ax).set_title(f"Needs no label: {hint}")
+    for ax in axes:
+        ax.axvline(true_k, color=GREY, linestyle=":")
+        ax.set_xlabel(f"K (dotted: the true {true_k})")
+    return figure
+
+
+def accuracy_lines(ax: Axes, table: pd.DataFrame, x: str) -> None:
+    for name, colour, line in (("all", INK, "o-"), ("old", OLD, ".--"), ("new", NEW, ".:")):
+        ax.plot(*table[[x, name]].dropna().to_numpy(float).T, line, color=colour, label=name.title(), markersize=5)
+    ax.set(xlabel=x, ylabel="accuracy")
+    ax.legend()
+
+
+def feature_maps(features: Sequence[np.ndarray] | np.ndarray, seed: int = 0) -> list[np.ndarray]:
+    """A t-SNE map [N, 2] of each [N, D]. Each starts from the one before, so that the eye can follow."""
+    maps: list[np.ndarray] = []
+    for x in features:
+        start = {"init": maps[-1], "early_exaggeration": 1} if maps else {}
+        tsne = TSNE(perplexity=min(30, (len(x) - 1) / 3), max_iter=500, random_state=seed, **start)
+        maps.append(tsne.fit_transform(unit(x.astype(np.float32))))
+    return maps
+
+
+@styled
+def plot_map(data: Dataset, xy: np.ndarray, clusters: np.ndarray, title: str) -> Plot:
+    """One map twice: by the truth, and by `clusters`."""
+    figure, (left, right) = canvas(4.4, 1, 2)
+    for name, rows, colour, marker in (
+        ("old", data.is_old & ~data.labelled, OLD, "o"),
+        ("new", ~data.is_old, NEW, "^"),
+        ("labelled", data.labelled, LABELLED, "s"),
+    ):
+        left.scatter(*xy[rows].T, s=14, color=colour, marker=marker, linewidths=0, alpha=0.8, label=name)
+    for c in np.unique(data.truth):
+        name_group(left, xy[data.truth == c], short(data.classes[c]))
+    left.legend(loc="upper center", bbox_to_anchor=(0.5, 0), ncols=3, markerscale=2)
+
+    ids, sizes = np.unique(clusters[clusters >= 0], return_counts=True)
+    shown = np.where(clusters >= 0, np.searchsorted(ids, clusters), -1)
+    right.scatter(*xy.T, s=14, color=cluster_colours(shown), linewidths=0)
+    for c in np.flatnonzero(sizes >= 5):
+        name_group(right, xy[shown == c], str(c + 1))
+    for ax, text in ((left, "The true classes"), (right, title)):
+        ax.set(title=text, xticks=[], yticks=[], frame_on=False)
+    return figure
+
+
+def name_group(ax: Axes, xy: np.ndarray, name: str) -> None:
+    x, y = xy[np.linalg.norm(xy - np.median(xy, 0), axis=1).argmin()]
+    halo = [withStroke(linewidth=3, foreground="white")]
+    ax.text(x, y, name, ha="center", va="center", fontsize=9, path_effects=halo, in_layout=False)

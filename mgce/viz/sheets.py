@@ -1,0 +1,102 @@
+"""Contact sheets: the images themselves, with coloured borders."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from PIL import Image, ImageOps
+
+from mgce.data.dataset import Dataset
+from mgce.data.images import UNREADABLE, ImageLike, read_image
+from mgce.viz.style import EXPERTS, FAINT, LABELLED, NEW, OLD, WRONG, Plot, canvas, cluster_colours, short, styled
+
+SIDE, BORDER, GAP = 64, 6, 3  # pixels
+TILE = SIDE + 2 * (BORDER + GAP)
+
+
+def thumbnail(image: ImageLike, colour: str) -> Image.Image:
+    try:
+        picture = ImageOps.fit(read_image(image, at_least=SIDE), (SIDE, SIDE))
+    except UNREADABLE:
+        picture = Image.new("RGB", (SIDE, SIDE), FAINT)
+    return ImageOps.expand(picture, BORDER, colour)
+
+
+def sheet(ax: Axes, images: Sequence[ImageLike], colours: Sequence[str], columns: int, rows: int = 0) -> None:
+    """Tile i is centred on (i % columns, i // columns)."""
+    rows = max(rows, -(-len(images) // columns), 1)
+    mosaic = Image.new("RGB", (columns * TILE, rows * TILE), "white")
+    for i, (image, colour) in enumerate(zip(images, colours, strict=True)):
+        mosaic.paste(thumbnail(image, colour), (i % columns * TILE + GAP, i // columns * TILE + GAP))
+    ax.imshow(mosaic, extent=(-0.5, columns - 0.5, rows - 0.5, -0.5))
+    ax.set(xticks=[], yticks=[], frame_on=False)
+    ax.tick_params(length=0)
+
+
+@styled
+def plot_category(data: Dataset, assignments: pd.DataFrame, category: str, columns: int = 12) -> Plot:
+    """A category's surest and most doubtful unlabelled images, and its mistakes. "" is the outliers."""
+    members = assignments.assign(truth=data.truth, old=data.is_old)[assignments.category == category]
+    unlabelled = members[members.status != "labelled"].sort_values("confidence", ascending=False, kind="stable")
+    # A known category should hold the class of its name; a new one, the class that most of it is.
+    own = data.classes.index(category) if category in data.classes else members.truth.mode().min()
+    wrong = unlabelled[unlabelled.truth != own] if category else unlabelled[:0]
+    strips = {
+        "Surest": unlabelled[:columns],
+        "Most doubtful": unlabelled[columns:][::-1][:columns],
+        f"Mistakes: {len(wrong)} of {len(unlabelled)} unlabelled images": wrong[:columns],
+    }
+    figure, axes = canvas(4.6, 3)
+    for ax, (title, rows) in zip(axes, strips.items(), strict=True):
+        colours = [WRONG if i in wrong.index else OLD if old else NEW for i, old in rows.old.items()]
+        sheet(ax, [data.images[i] for i in rows.index], colours, columns)
+        names = [f"{'✗ ' * (i in wrong.index)}{short(data.classes[c], 11)}" for i, c in rows.truth.items()]
+        ax.set_xticks(range(len(rows)), names, fontsize=7)
+        ax.set_title(title if len(rows) else f"{title} (none to show)")
+    if category:
+        kind = "a known class" if category in data.classes else f"mostly {short(data.classes[own], 40)}"
+        figure.suptitle(f"{short(category, 40)}: {kind}, {len(members)} images", color=LABELLED)
+    else:
+        figure.suptitle(f"Outliers: {len(members)} images", color=LABELLED)
+    return figure
+
+
+def concept_sheet(ax: Axes, data: Dataset, classes: Sequence[int], concepts: np.ndarray, columns: int) -> None:
+    """A row of unlabelled images per class. Images with one border colour and letter share a concept."""
+    pools = [np.flatnonzero((data.truth == c) & ~data.labelled) for c in classes]
+    columns = min(columns, *map(len, pools))
+    rows = np.concatenate([pool[:columns] for pool in pools])
+    # Concepts are renumbered in every epoch. Lettered in reading order, an unchanged grouping keeps its look.
+    shown = np.full(len(rows), -1)
+    shown[concepts[rows] >= 0] = pd.factorize(concepts[rows][concepts[rows] >= 0])[0]
+    sheet(ax, [data.images[i] for i in rows], cluster_colours(shown), max(columns, 1))
+    for i, concept in enumerate(shown):
+        letter = chr(ord("A") + concept % 26) if concept >= 0 else "–"
+        box = {"facecolor": "white", "edgecolor": "none", "pad": 0.8}
+        ax.text(i % columns - 0.36, i // columns - 0.36, letter, fontsize=6.5, va="top", bbox=box, in_layout=False)
+    ax.set_yticks(range(len(classes)), [short(data.classes[c], 18) for c in classes])
+
+
+@styled
+def plot_case(data: Dataset, classes: Sequence[int], concepts: np.ndarray, title: str) -> Plot:
+    """How one expert groups a few classes at one epoch. concepts [N]"""
+    figure, ax = canvas(0.75 * len(classes) + 0.7)
+    concept_sheet(ax, data, classes, concepts, 12)
+    ax.set_title(title)
+    return figure
+
+
+@styled
+def plot_case_grid(
+    data: Dataset, classes: Sequence[int], concepts: np.ndarray, experts: dict[str, int], epochs: Sequence[int]
+) -> Plot:
+    """Fig. 8 (b-d): a row per epoch, a column per expert. concepts [epochs, E, N]"""
+    height = len(epochs) * (0.48 * len(classes) + 0.4) + 0.3
+    figure, axes = canvas(height, len(epochs), len(experts), squeeze=False)
+    for row, epoch in zip(axes, epochs, strict=True):
+        for ax, (name, expert) in zip(row, experts.items(), strict=True):
+            concept_sheet(ax, data, classes, concepts[epoch, expert], 6)
+            ax.set_title(f"{name} expert, epoch {epoch}", color=EXPERTS[name])
+            ax.tick_params(labelleft=ax is row[0])
+    return figure

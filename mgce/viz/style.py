@@ -1,0 +1,83 @@
+"""The one look of every figure. Colours are Paul Tol's, which colour-blind readers can tell apart."""
+
+from collections.abc import Callable, Sequence
+from functools import wraps
+from io import BytesIO
+from typing import Any, ParamSpec, TypeVar
+
+import matplotlib
+import numpy as np
+import seaborn as sns
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+
+OLD, NEW, LABELLED = "#0077BB", "#EE7733", "#003355"
+INK, GREY, FAINT, WRONG = "#222222", "#777777", "#CCCCCC", "#CC3311"
+EXPERTS = {"base": "#009988", "fine": "#AA3377", "coarse": "#997700"}
+MARKERS = {"base": "o", "fine": "^", "coarse": "s"}
+# Clusters have no fixed meaning, so they take other colours than those above, and a number beside.
+CLUSTERS = ["#332288", "#88CCEE", "#117733", "#DDCC77", "#CC6677", "#882255", "#44BB99", "#AAAA00", "#FFAABB"]
+SHADES = "Greys"
+WIDTH = 10  # inches
+
+STYLE: dict[Any, Any] = {
+    **sns.axes_style("ticks"),
+    **sns.plotting_context("notebook", font_scale=0.85),
+    "font.sans-serif": ["DejaVu Sans"],
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlelocation": "left",
+    "figure.titlesize": 12,
+    "legend.frameon": False,
+    "text.parse_math": False,  # a $ in a class's name is a $
+}
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def styled(draw: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Draw in our style, and leave the user's own settings alone."""
+
+    @wraps(draw)
+    def wrapper(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        with matplotlib.rc_context(STYLE):
+            return draw(*args, **kwargs)
+
+    return wrapper
+
+
+class Plot(Figure):
+    """A figure that shows itself in a notebook, with no pyplot state behind it."""
+
+    @styled
+    def png(self) -> bytes:
+        self.savefig(buffer := BytesIO(), format="png", dpi=100)
+        return buffer.getvalue()
+
+    def _repr_png_(self) -> bytes:
+        return self.png()
+
+
+def canvas(height: float, rows: int = 1, columns: int = 1, **options: Any) -> tuple[Plot, Any]:
+    figure = Plot(figsize=(WIDTH, height), layout="constrained")
+    FigureCanvasAgg(figure)
+    return figure, figure.subplots(rows, columns, **options)
+
+
+@styled
+def caption(figure: Plot, text: str) -> Plot:
+    """The line under a figure that says what it was measured on."""
+    figure.supxlabel(text, x=0.995, ha="right", fontsize=7.5, color=GREY)
+    return figure
+
+
+def cluster_colours(clusters: Sequence[int] | np.ndarray) -> list[str]:
+    return [CLUSTERS[c % len(CLUSTERS)] if c >= 0 else FAINT for c in clusters]
+
+
+def short(name: str, length: int = 22) -> str:
+    """A class's name for an axis: without CUB's number and underscores, and not too long."""
+    number, dot, rest = name.partition(".")
+    name = (rest if dot and number.isdigit() else name).replace("_", " ")
+    return name if len(name) <= length else name[: length - 1] + "…"

@@ -1,0 +1,59 @@
+"""The one widget of the course: controls over a function that returns a figure."""
+
+from collections.abc import Callable
+from typing import Any
+
+import ipywidgets
+
+from mgce.viz.style import Plot
+
+
+class Explorer(ipywidgets.VBox):
+    """Redraws `draw(**values)` whenever a control changes.
+
+    Unlike `ipywidgets.interact`, it does not swallow exceptions: a broken widget fails a batch run.
+    """
+
+    def __init__(self, draw: Callable[..., Plot], **controls: ipywidgets.ValueWidget) -> None:
+        self.draw, self.controls = draw, controls
+        self.picture = ipywidgets.Image(format="png", layout={"max_width": "1000px", "width": "100%"})
+        self.problem = ipywidgets.Label()
+        self.redraw()
+        for control in controls.values():
+            control.observe(self.redraw, "value")
+        row = ipywidgets.HBox(list(controls.values()), layout={"flex_flow": "row wrap"})
+        super().__init__([row, self.problem, self.picture])
+
+    def redraw(self, _change: object = None) -> None:
+        try:
+            self.picture.value = self.draw(**{name: control.value for name, control in self.controls.items()}).png()
+            self.problem.value = ""
+        except Exception as error:
+            self.problem.value = f"{type(error).__name__}: {error}"  # JupyterLab itself would only log it
+            raise
+
+    def __repr__(self) -> str:  # what a reader without a kernel sees
+        return f"[In JupyterLab, controls appear here: {', '.join(c.description for c in self.controls.values())}]"
+
+
+def slider(description: str, options: Any, value: Any) -> ipywidgets.SelectionSlider:
+    """Starts at the option nearest to `value`, and redraws when it is let go."""
+    options = list(options)
+    value = min(options, key=lambda option: abs(option - value))
+    return ipywidgets.SelectionSlider(
+        description=description,
+        options=[(f"{option:g}", option) for option in options],
+        value=value,
+        continuous_update=False,
+        style={"description_width": "initial"},
+    )
+
+
+def menu(description: str, options: Any, value: Any = None) -> ipywidgets.Dropdown:
+    """`options` are values, or (text, value) pairs."""
+    start = {} if value is None else {"value": value}
+    return ipywidgets.Dropdown(description=description, options=list(options), **start)
+
+
+def switch(description: str, value: bool) -> ipywidgets.Checkbox:
+    return ipywidgets.Checkbox(description=description, value=value)

@@ -1,0 +1,79 @@
+"""The course as a student meets it: in the real JupyterLab, in a real browser."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import nbformat
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from mgce.course.files import notebooks
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+SETTINGS = {
+    "notebook-extension/tracker": {"windowingMode": "none"},  # or cells out of sight are not in the page
+    "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+}
+
+
+@contextmanager
+def jupyterlab(folder):
+    """Serves `folder` on the loopback address, with none of the user's own settings. Yields its address."""
+    for name, values in SETTINGS.items():
+        file = folder / f".settings/@jupyterlab/{name}.jupyterlab-settings"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(json.dumps(values))
+    places = ("JUPYTER_RUNTIME_DIR", "JUPYTER_CONFIG_DIR", "JUPYTERLAB_SETTINGS_DIR", "JUPYTERLAB_WORKSPACES_DIR")
+    command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0"]
+    command += ["--IdentityProvider.token=test", "--LabApp.extension_manager=readonly"]
+    server = subprocess.Popen(command, cwd=folder, env=os.environ | dict.fromkeys(places, str(folder / ".settings")))
+    try:
+        for _ in range(600):
+            if list(folder.glob(".settings/jpserver-*-open.html")):
+                break
+            time.sleep(0.1)
+        yield json.loads(next(folder.glob(".settings/jpserver-*.json")).read_text())["url"]
+    finally:
+        server.terminate()
+        server.wait(60)
+
+
+def run_all_cells(page, address, name):
+    page.goto(f"{address}lab/tree/{name}?token=test&reset")
+    page.get_by_text("Python 3 (ipykernel) | Idle").wait_for()
+    page.get_by_role("menuitem", name="Run", exact=True).click()
+    page.locator(".lm-Menu").get_by_text("Run All Cells", exact=True).click()
+    expect(page.locator(".jp-CodeCell .jp-InputPrompt").last).to_contain_text(re.compile(r"\d"), timeout=300_000)
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="the JupyterLab test needs a browser: install chromium")
+def test_moving_a_slider_changes_the_picture(tmp_path):
+    content = nbformat.read(notebooks()[1], 4)
+    (parameters,) = (cell for cell in content.cells if "parameters" in cell.metadata.get("tags", []))
+    parameters.source += "\nper_class = 20"
+    nbformat.write(content, tmp_path / "lesson.ipynb")
+
+    with jupyterlab(tmp_path) as address, sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET).new_page()
+        page.set_default_timeout(120_000)
+        run_all_cells(page, address, "lesson.ipynb")
+        assert page.locator("[data-mime-type='application/vnd.jupyter.stderr']", has_text="Traceback").count() == 0
+
+        widget = page.locator(".widget-vbox", has=page.locator("img.widget-image")).first
+        picture = widget.locator("img.widget-image")
+        before, shown = picture.screenshot(), picture.get_attribute("src")
+        handle = widget.locator(".noUi-handle").first
+        handle.hover()
+        page.mouse.down()
+        page.mouse.move(handle.bounding_box()["x"] - 50, handle.bounding_box()["y"], steps=5)
+        page.mouse.up()
+        expect(picture).not_to_have_attribute("src", shown, timeout=60_000)
+        picture.evaluate("image => image.decode()")
+        assert picture.screenshot() != before
