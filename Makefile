@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: demo test lab html figures
 
 demo: .venv/.installed
 	$(BIN)/mgce demo
@@ -11,6 +11,16 @@ test: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest
+
+lab: .venv/.installed
+	$(BIN)/jupyter lab notebooks/01_the_problem.ipynb --ServerApp.root_dir=.
+
+html: .venv/.installed
+	$(BIN)/mgce course --out site
+
+figures: html
+	mkdir -p figures/demo
+	cp site/runs/demo/figures/* figures/demo/
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "mgce needs Python 3.11 or newer: make PYTHON=python3.12")'

@@ -118,6 +118,8 @@ class Config:
     """Each expert's multiple of k, in place of 1, R and 1/R. The first expert is the reference."""
     head_depth: Annotated[int, Field(ge=0, le=3)] = 2
     """Layers of an expert's head (Table 8)."""
+    heads_start_equal: bool = False
+    """Start the experts' heads from one random draw, so that Eq. 16 compares prototypes of one space."""
     min_concept_size: Count = 5
     """In training, the images of a smaller cluster are outliers."""
     concept_batch: Literal["random", "balanced"] = "random"

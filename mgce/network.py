@@ -46,6 +46,9 @@ class Network(nn.Module):
         self.classifier = _random(config.n_categories or max(n_known, 1), width, generator=generator)
         widths = [width, *[hidden] * (depth - 1), width] if depth and config.crl else [width]
         self.expert_heads = Heads(len(config.expert_scales), widths, generator)  # φ_C
+        if config.heads_start_equal:
+            for weight in self.expert_heads.weights:
+                weight.data[1:] = weight.data[0]
         self.instance_head.requires_grad_(config.irl)
         self.classifier.requires_grad_(config.irl)
         self.eval()  # no dropout, should a timm model come with some

@@ -116,3 +116,12 @@ def test_unreadable_images_are_left_out(build, photos, tmp_path, kind):
     (tmp_path / "cut.png").write_bytes(photos[0][0].read_bytes()[:500])
     views = build([tmp_path / "empty.jpg", photos[0][0], tmp_path / "cut.png"], kind)
     assert (views.readable.tolist(), len(views)) == ([False, True, False], 1)
+
+
+def test_a_bank_gathered_for_the_device_gives_the_same_tokens(build, photos):
+    build(photos[0][:9])
+    views = build([photos[0][i] for i in (7, 2, 2, 20)])
+    mapped = read(views)
+    views._move_to_device()  # the CPU stands in for the GPU
+    assert len(views.tokens) == 8
+    torch.testing.assert_close(read(views), mapped, atol=0, rtol=0)

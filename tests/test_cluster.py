@@ -202,3 +202,8 @@ EXPECTED_FAILURES = {"check_estimators_dtypes": "its integer data hold a row of 
 @parametrize_with_checks([SemiInfomap(k=20)], expected_failed_checks=lambda _: EXPECTED_FAILURES)
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
+
+
+def test_a_table_past_the_limit_is_refused():
+    with pytest.raises(ValueError, match="past the limit"):
+        SemiInfomap(k=40_000).fit(np.ones((40_000, 2)))

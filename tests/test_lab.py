@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -45,12 +44,15 @@ def jupyterlab(folder):
         server.wait(60)
 
 
-def run_all_cells(page, address, name):
-    page.goto(f"{address}lab/tree/{name}?token=test&reset")
+def run_all_cells(page, address, folder, content):
+    """Returns once a cell added at the end has run, which it does only if no other failed."""
+    content.cells.append(nbformat.v4.new_code_cell("print('finished'.upper())"))
+    nbformat.write(content, folder / "lesson.ipynb")
+    page.goto(f"{address}lab/tree/lesson.ipynb?token=test&reset")
     page.get_by_text("Python 3 (ipykernel) | Idle").wait_for()
     page.get_by_role("menuitem", name="Run", exact=True).click()
     page.locator(".lm-Menu").get_by_text("Run All Cells", exact=True).click()
-    expect(page.locator(".jp-CodeCell .jp-InputPrompt").last).to_contain_text(re.compile(r"\d"), timeout=300_000)
+    expect(page.get_by_text("FINISHED", exact=True)).to_be_visible(timeout=200_000)
 
 
 @pytest.mark.skipif(not CHROMIUM, reason="the JupyterLab test needs a browser: install chromium")
@@ -58,13 +60,11 @@ def test_moving_a_slider_changes_the_picture(tmp_path):
     content = nbformat.read(notebooks()[1], 4)
     (parameters,) = (cell for cell in content.cells if "parameters" in cell.metadata.get("tags", []))
     parameters.source += "\nper_class = 20"
-    nbformat.write(content, tmp_path / "lesson.ipynb")
 
     with jupyterlab(tmp_path) as address, sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET).new_page()
         page.set_default_timeout(120_000)
-        run_all_cells(page, address, "lesson.ipynb")
-        assert page.locator("[data-mime-type='application/vnd.jupyter.stderr']", has_text="Traceback").count() == 0
+        run_all_cells(page, address, tmp_path, content)
 
         widget = page.locator(".widget-vbox", has=page.locator("img.widget-image")).first
         picture = widget.locator("img.widget-image")

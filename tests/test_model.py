@@ -93,6 +93,7 @@ def test_switches_remove_their_losses(tiny, photos, switch, n_experts, zero):
         {"head_depth": 0},
         {"head_depth": 1},
         {"head_depth": 3},
+        {"heads_start_equal": True},
         {"views": 0},
         {"views": 4},
         {"alpha": 0.5},

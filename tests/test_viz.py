@@ -55,7 +55,7 @@ def test_the_split_counts():
 
 
 def test_labels_part_the_two_classes_that_touch():
-    titles = [plot_semi_infomap(*toy_points(), 26, 0.6, labels).axes[0].get_title("left") for labels in (False, True)]
+    titles = [plot_semi_infomap(*toy_points(), 32, 0.6, labels).axes[0].get_title("left") for labels in (False, True)]
     assert "4 clusters" in titles[0]
     assert "5 clusters" in titles[1]
 

@@ -8,6 +8,7 @@ import torch  # isort: skip  (before faiss, which must itself come before infoma
 import faiss
 
 FAISS_GPU_MAX_K = 2048
+MAX_ENTRIES = 2**30  # of a table: 13 GB
 BLOCK = 2**26  # similarities that the torch search holds at once
 
 
@@ -36,6 +37,8 @@ def unit(x: np.ndarray) -> np.ndarray:
 def nearest(x: np.ndarray, k: int, device: str = "cpu", search: str = "auto") -> Neighbours:
     """For unit vectors x [N, D]. k counts the vector itself, and is cut to N."""
     n, k = len(x), min(k, len(x))
+    if n * k > MAX_ENTRIES:
+        raise ValueError(f"{k:,} neighbours of {n:,} vectors are past the limit of {MAX_ENTRIES:,} in all: lower k")
     use_torch = search == "torch" or (search == "auto" and device != "cpu")
     cosine, ids = (_search_torch if use_torch else _search_faiss)(x, k, torch.device(device))
     # Among duplicates a vector may come anywhere in its own list, or not at all: then the last one goes.

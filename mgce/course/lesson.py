@@ -88,13 +88,15 @@ class Lesson:
         """Display a figure and save it, with `table` beside it. `model` is the run that it was measured on."""
         if model:
             c = model.run_.manifest
-            crops = f"{c['image_size']} px, {c['views']} views" if c["epochs"] else f"{c['image_size']} px"
-            count = "given" if c["n_categories"] else "unknown"
-            caption(
-                figure,
-                f"{self.data.name} ({len(self.data):,} images) · {Path(c['backbone']).name}, {crops} · "
-                f"{c['epochs']} epochs · seed {c['seed']} · {c['device']} · K {count}",
+            training = f"{c['views']} views, {c['epochs']} epochs, K {'given' if c['n_categories'] else 'unknown'}"
+            parts = (
+                f"{self.data.name} ({len(self.data):,} images)",
+                f"{Path(c['backbone']).name} at {c['image_size']} px",
+                f"{c['recipe']} recipe, {training}" if c["epochs"] else "frozen (0 epochs)",
+                f"seed {c['seed']}",
+                c["device"],
             )
+            caption(figure, " · ".join(parts))
         (folder := self.out / "figures").mkdir(parents=True, exist_ok=True)
         (folder / f"{name}.png").write_bytes(png := figure.png())
         if table is not None:

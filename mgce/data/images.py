@@ -32,8 +32,8 @@ def read_image(image: ImageLike, at_least: int | None = None) -> Image.Image:
                 file.draft(None, (at_least, at_least))
             return read_image(file)
     image = ImageOps.exif_transpose(Image.fromarray(image) if isinstance(image, np.ndarray) else image)
-    if image.mode.startswith("I;16"):  # Pillow's own conversion would clip it to white
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.mode.startswith("I"):  # 16-bit grey, which Pillow's own conversion would clip to white
+        image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")

@@ -11,7 +11,7 @@ from mgce import losses
 from mgce.data.dataset import Dataset
 from mgce.viz.graphs import log_k_axis
 from mgce.viz.sheets import sheet
-from mgce.viz.style import EXPERTS, GREY, INK, MARKERS, NEW, OLD, SHADES, Plot, canvas, short, styled
+from mgce.viz.style import EXPERTS, GREY, INK, MARKERS, NEW, OLD, SHADES, Plot, canvas, legend_below, short, styled
 
 ROLES = {"coarse": 2, "base": 0, "fine": 1}  # the default experts, and their rows in a run's concepts
 MOST_CONCEPTS = 14  # that an axis can name
@@ -60,7 +60,7 @@ def plot_flow(data: Dataset, concepts: np.ndarray, ks: list[int]) -> Plot:
         _ribbons(ax, x, table.assign(a=table[left].map(tops[left]), b=table[right].map(tops[right])))
     for colour, name in ((OLD, "old images"), (NEW, "new images")):
         ax.fill_between([], [], color=colour, alpha=0.4, label=name)
-    ax.legend(loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2)
+    legend_below(ax)
     ax.set(xlim=(-0.4, 2.4), ylim=(1.26 * len(table), -0.07 * len(table)), xticks=[], yticks=[], frame_on=False)
     return figure
 
@@ -77,7 +77,7 @@ def _ribbons(ax: Axes, x: int, table: pd.DataFrame) -> None:
 
 
 @styled
-def plot_alignment(data: Dataset, concepts: np.ndarray, mu: Tensor) -> Plot:
+def plot_alignment(data: Dataset, concepts: np.ndarray, mu: Tensor, title: str) -> Plot:
     """Eq. 16, for the concepts that hold most of `data`. concepts [3, N], prototypes mu [3, C, D]"""
     names = [concept_names(data, row) for row in concepts]
     kept = [list(pd.Series(row[row >= 0]).value_counts().index[:MOST_CONCEPTS]) for row in concepts]
@@ -92,7 +92,8 @@ def plot_alignment(data: Dataset, concepts: np.ndarray, mu: Tensor) -> Plot:
         ax.set_yticks(range(len(rows)), [names[r][c] for c in rows], fontsize=8)
         ax.set_xlabel("base concepts", color=EXPERTS["base"])
         ax.set_ylabel(f"{name} concepts", color=EXPERTS[name])
-    figure.colorbar(picture, label="cosine of two prototypes (white: 0 or less)")
+    figure.suptitle(title)
+    figure.colorbar(picture, label="cosine (white: 0 or less)")
     return figure
 
 

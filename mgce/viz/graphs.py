@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.ticker import NullLocator
 
+from mgce.cluster.choose_k import COARSE
 from mgce.cluster.codelength import code_length
 from mgce.cluster.communities import Graph, by_size, infomap
 from mgce.cluster.graph import EdgeRule, knn_graph
@@ -17,7 +18,7 @@ from mgce.data.images import ImageLike
 from mgce.metrics import clustering_accuracy
 from mgce.viz.problem import accuracy_lines
 from mgce.viz.sheets import thumbnail
-from mgce.viz.style import FAINT, GREY, INK, LABELLED, Plot, canvas, cluster_colours, styled
+from mgce.viz.style import GREY, INK, LABELLED, Plot, canvas, cluster_colours, legend_below, styled
 
 
 def toy_points(seed: int = 0) -> tuple[Dataset, np.ndarray, np.ndarray]:
@@ -61,7 +62,7 @@ def plot_semi_infomap(
 @styled
 def plot_walk(xy: np.ndarray, graph: Graph, modules: np.ndarray, steps: int = 120, seed: int = 0) -> Plot:
     """A random walk that picks edges by weight, and the module that it is in at each step."""
-    rng, path = np.random.default_rng(seed), [graph.source[0]]
+    rng, path = np.random.default_rng(seed), [graph.source[-1]]
     while len(path) <= steps and len(leaving := np.flatnonzero(graph.source == path[-1])):
         weights = graph.weight[leaving].astype(float)
         path.append(graph.target[rng.choice(leaving, p=weights / weights.sum())])
@@ -87,11 +88,14 @@ def plot_code_lengths(xy: np.ndarray, graph: Graph, partitions: dict[str, np.nda
 @styled
 def plot_choice_of_k(scores: pd.DataFrame, chosen: int, hindsight: pd.DataFrame) -> Plot:
     """Algorithm 1's scores, beside the accuracy (columns k, all, old, new) that it is not allowed to see."""
-    figure, (left, right) = canvas(3.5, 1, 2, sharex=True)
-    left.plot(scores.k, scores.accuracy, ".-", color=GREY, label="ACC: picks the coarse k")
-    left.plot(scores.k, scores.adjusted, ".-", color=INK, label="ERR_ACC: picks the fine k")
-    left.set(title="What Algorithm 1 sees: the labelled images", ylabel="score", ylim=(0, None))
-    left.legend()
+    figure, (left, right) = canvas(3.9, 1, 2, sharex=True)
+    coarse = scores[scores.k.isin(COARSE)]
+    between = scores.k[~scores.k.isin(COARSE)]
+    fine = scores[scores.k.between(between.min(), between.max()) | (scores.k == chosen)]
+    left.plot(coarse.k, coarse.accuracy, "o-", color=GREY, label="coarse: ACC")
+    left.plot(fine.k, fine.adjusted, ".-", color=INK, label="fine: ERR_ACC")
+    left.set(title="What Algorithm 1 sees: the labelled images", xlabel="k", ylabel="score", ylim=(0, None))
+    legend_below(left)
     accuracy_lines(right, hindsight, "k")
     right.set_title("What it cannot see: the unlabelled ones")
     for ax in (left, right):
@@ -109,7 +113,8 @@ def log_k_axis(ax: Axes, ks: Sequence[int], label: str) -> None:
 
 def _draw_graph(ax: Axes, xy: np.ndarray, graph: Graph, clusters: np.ndarray, size: float) -> None:
     pairs = np.unique(np.sort(np.column_stack([graph.source, graph.target])), axis=0)  # a two-way edge once
-    ax.add_collection(LineCollection(list(xy[pairs]), colors=FAINT, linewidths=0.5, zorder=0))
+    alpha = float(np.clip(12 / np.sqrt(len(pairs) + 1), 0.05, 0.5))  # many edges must not run together
+    ax.add_collection(LineCollection(list(xy[pairs]), colors=GREY, alpha=alpha, linewidths=0.5, zorder=0))
     ax.scatter(*xy.T, s=size, color=cluster_colours(clusters), edgecolors="white", linewidths=0.4)
     ax.set(xticks=[], yticks=[], frame_on=False)
 

@@ -13,7 +13,20 @@ from sklearn.manifold import TSNE
 from mgce.cluster.neighbours import unit
 from mgce.data.dataset import Dataset
 from mgce.metrics import clustering_accuracy, matched
-from mgce.viz.style import GREY, INK, LABELLED, NEW, OLD, SHADES, Plot, canvas, cluster_colours, short, styled
+from mgce.viz.style import (
+    GREY,
+    INK,
+    LABELLED,
+    NEW,
+    OLD,
+    SHADES,
+    Plot,
+    canvas,
+    cluster_colours,
+    legend_below,
+    short,
+    styled,
+)
 
 
 @styled
@@ -69,7 +82,7 @@ def plot_matching(data: Dataset, clusters: np.ndarray) -> Plot:
 @styled
 def plot_k_sweep(sweep: pd.DataFrame, true_k: int) -> Plot:
     """Columns: K, all, old, new, inertia, silhouette."""
-    figure, axes = canvas(3.2, 1, 3)
+    figure, axes = canvas(3.6, 1, 3)
     accuracy_lines(axes[0], sweep, "K")
     axes[0].set_title("Needs the hidden classes")
     for ax, name, hint in ((axes[1], "inertia", "look for an elbow"), (axes[2], "silhouette", "look for a peak")):
@@ -84,7 +97,7 @@ def accuracy_lines(ax: Axes, table: pd.DataFrame, x: str) -> None:
     for name, colour, line in (("all", INK, "o-"), ("old", OLD, ".--"), ("new", NEW, ".:")):
         ax.plot(*table[[x, name]].dropna().to_numpy(float).T, line, color=colour, label=name.title(), markersize=5)
     ax.set(xlabel=x, ylabel="accuracy")
-    ax.legend()
+    legend_below(ax)
 
 
 def feature_maps(features: Sequence[np.ndarray] | np.ndarray, seed: int = 0) -> list[np.ndarray]:
@@ -109,7 +122,7 @@ def plot_map(data: Dataset, xy: np.ndarray, clusters: np.ndarray, title: str) ->
         left.scatter(*xy[rows].T, s=14, color=colour, marker=marker, linewidths=0, alpha=0.8, label=name)
     for c in np.unique(data.truth):
         name_group(left, xy[data.truth == c], short(data.classes[c]))
-    left.legend(loc="upper center", bbox_to_anchor=(0.5, 0), ncols=3, markerscale=2)
+    legend_below(left, markerscale=2)
 
     ids, sizes = np.unique(clusters[clusters >= 0], return_counts=True)
     shown = np.where(clusters >= 0, np.searchsorted(ids, clusters), -1)
@@ -123,5 +136,9 @@ def plot_map(data: Dataset, xy: np.ndarray, clusters: np.ndarray, title: str) ->
 
 def name_group(ax: Axes, xy: np.ndarray, name: str) -> None:
     x, y = xy[np.linalg.norm(xy - np.median(xy, 0), axis=1).argmin()]
+    width, height = ax.dataLim.size
+    while any(abs(x - other.get_position()[0]) < 0.2 * width and abs(y - other.get_position()[1]) < 0.04 * height
+              for other in ax.texts):  # fmt: skip
+        y -= 0.02 * height  # step aside where two groups lie on each other
     halo = [withStroke(linewidth=3, foreground="white")]
     ax.text(x, y, name, ha="center", va="center", fontsize=9, path_effects=halo, in_layout=False)

@@ -1,6 +1,7 @@
 """Contact sheets: the images themselves, with coloured borders."""
 
 from collections.abc import Sequence
+from textwrap import fill
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ from PIL import Image, ImageOps
 
 from mgce.data.dataset import Dataset
 from mgce.data.images import UNREADABLE, ImageLike, read_image
-from mgce.viz.style import EXPERTS, FAINT, LABELLED, NEW, OLD, WRONG, Plot, canvas, cluster_colours, short, styled
+from mgce.viz.style import EXPERTS, FAINT, LABELLED, NEW, OLD, Plot, canvas, cluster_colours, short, styled
 
 SIDE, BORDER, GAP = 64, 6, 3  # pixels
 TILE = SIDE + 2 * (BORDER + GAP)
@@ -34,6 +35,11 @@ def sheet(ax: Axes, images: Sequence[ImageLike], colours: Sequence[str], columns
     ax.tick_params(length=0)
 
 
+def _tag(ax: Axes, column: int, row: int, text: str, size: float) -> None:
+    box = {"facecolor": "white", "edgecolor": "none", "pad": 0.8}
+    ax.text(column - 0.36, row - 0.36, text, fontsize=size, va="top", bbox=box, in_layout=False)
+
+
 @styled
 def plot_category(data: Dataset, assignments: pd.DataFrame, category: str, columns: int = 12) -> Plot:
     """A category's surest and most doubtful unlabelled images, and its mistakes. "" is the outliers."""
@@ -47,11 +53,12 @@ def plot_category(data: Dataset, assignments: pd.DataFrame, category: str, colum
         "Most doubtful": unlabelled[columns:][::-1][:columns],
         f"Mistakes: {len(wrong)} of {len(unlabelled)} unlabelled images": wrong[:columns],
     }
-    figure, axes = canvas(4.6, 3)
+    figure, axes = canvas(4.9, 3)
     for ax, (title, rows) in zip(axes, strips.items(), strict=True):
-        colours = [WRONG if i in wrong.index else OLD if old else NEW for i, old in rows.old.items()]
-        sheet(ax, [data.images[i] for i in rows.index], colours, columns)
-        names = [f"{'✗ ' * (i in wrong.index)}{short(data.classes[c], 11)}" for i, c in rows.truth.items()]
+        sheet(ax, [data.images[i] for i in rows.index], [OLD if old else NEW for old in rows.old], columns)
+        for place in np.flatnonzero(rows.index.isin(wrong.index)):
+            _tag(ax, place, 0, "✗", size=12)
+        names = [fill(short(data.classes[c], 26), 14) for c in rows.truth]
         ax.set_xticks(range(len(rows)), names, fontsize=7)
         ax.set_title(title if len(rows) else f"{title} (none to show)")
     if category:
@@ -67,14 +74,13 @@ def concept_sheet(ax: Axes, data: Dataset, classes: Sequence[int], concepts: np.
     pools = [np.flatnonzero((data.truth == c) & ~data.labelled) for c in classes]
     columns = min(columns, *map(len, pools))
     rows = np.concatenate([pool[:columns] for pool in pools])
-    # Concepts are renumbered in every epoch. Lettered in reading order, an unchanged grouping keeps its look.
-    shown = np.full(len(rows), -1)
-    shown[concepts[rows] >= 0] = pd.factorize(concepts[rows][concepts[rows] >= 0])[0]
+    # Concepts are renumbered in every epoch. With each row's main one lettered first, a grouping keeps its look.
+    mains = [c for pool in pools for c in pd.Series(concepts[pool[:columns]]).mode()[:1]]
+    order = [c for c in dict.fromkeys([*mains, *concepts[rows]]) if c >= 0]
+    shown = [order.index(c) if c >= 0 else -1 for c in concepts[rows]]
     sheet(ax, [data.images[i] for i in rows], cluster_colours(shown), max(columns, 1))
     for i, concept in enumerate(shown):
-        letter = chr(ord("A") + concept % 26) if concept >= 0 else "–"
-        box = {"facecolor": "white", "edgecolor": "none", "pad": 0.8}
-        ax.text(i % columns - 0.36, i // columns - 0.36, letter, fontsize=6.5, va="top", bbox=box, in_layout=False)
+        _tag(ax, i % columns, i // columns, chr(ord("A") + concept % 26) if concept >= 0 else "–", size=7)
     ax.set_yticks(range(len(classes)), [short(data.classes[c], 18) for c in classes])
 
 

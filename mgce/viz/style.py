@@ -8,15 +8,28 @@ from typing import Any, ParamSpec, TypeVar
 import matplotlib
 import numpy as np
 import seaborn as sns
+from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.transforms import offset_copy
 
 OLD, NEW, LABELLED = "#0077BB", "#EE7733", "#003355"
-INK, GREY, FAINT, WRONG = "#222222", "#777777", "#CCCCCC", "#CC3311"
+INK, GREY, FAINT = "#222222", "#777777", "#CCCCCC"
 EXPERTS = {"base": "#009988", "fine": "#AA3377", "coarse": "#997700"}
 MARKERS = {"base": "o", "fine": "^", "coarse": "s"}
 # Clusters have no fixed meaning, so they take other colours than those above, and a number beside.
-CLUSTERS = ["#332288", "#88CCEE", "#117733", "#DDCC77", "#CC6677", "#882255", "#44BB99", "#AAAA00", "#FFAABB"]
+CLUSTERS = [
+    "#332288",
+    "#88CCEE",
+    "#117733",
+    "#DDCC77",
+    "#CC6677",
+    "#882255",
+    "#44BB99",
+    "#AAAA00",
+    "#FFAABB",
+    "#555555",
+]
 SHADES = "Greys"
 WIDTH = 10  # inches
 
@@ -28,6 +41,8 @@ STYLE: dict[Any, Any] = {
     "axes.spines.right": False,
     "axes.titlelocation": "left",
     "figure.titlesize": 12,
+    "figure.constrained_layout.h_pad": 0.07,
+    "figure.constrained_layout.w_pad": 0.07,
     "legend.frameon": False,
     "text.parse_math": False,  # a $ in a class's name is a $
 }
@@ -70,6 +85,13 @@ def caption(figure: Plot, text: str) -> Plot:
     """The line under a figure that says what it was measured on."""
     figure.supxlabel(text, x=0.995, ha="right", fontsize=7.5, color=GREY)
     return figure
+
+
+def legend_below(ax: Axes, **options: Any) -> None:
+    """Under the axis's label, where no data can lie."""
+    anchor = offset_copy(ax.transAxes, ax.get_figure(root=True), y=-34 if ax.get_xlabel() else 0, units="points")
+    spacing = {"columnspacing": 0.8, "handlelength": 1.4, "handletextpad": 0.4, "fontsize": 8.5}
+    ax.legend(loc="upper center", bbox_to_anchor=(0.5, 0), bbox_transform=anchor, ncols=4, **spacing, **options)
 
 
 def cluster_colours(clusters: Sequence[int] | np.ndarray) -> list[str]:

@@ -13,7 +13,7 @@ from mgce.cluster.neighbours import unit
 from mgce.data.dataset import Dataset
 from mgce.experts import update_memory
 from mgce.viz.problem import accuracy_lines
-from mgce.viz.style import EXPERTS, FAINT, GREY, INK, MARKERS, NEW, OLD, Plot, canvas, styled
+from mgce.viz.style import EXPERTS, FAINT, GREY, INK, MARKERS, NEW, OLD, Plot, canvas, legend_below, styled
 
 
 @styled
@@ -35,7 +35,7 @@ def plot_temperatures(data: Dataset, z: np.ndarray, concepts: np.ndarray, image:
             ax.stairs(share * rows, np.arange(len(share) + 1) + 0.5, fill=True, color=colour, label=label)
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
         ax.legend(loc="upper right")
-        ax.set(ylabel="share of the softmax", ylim=(0, 1.35 * share.max()))
+        ax.set(ylabel="share of the softmax", ylim=(0, min(1.35 * share.max(), 1.02)))
     left.set(title=f"Eq. 1 at τ = {tau:g}", xlabel="the other images of a batch, nearest first")
     right.set(title=f"Eq. 11 at τc = {tau_c:g}", xlabel="prototypes, nearest first")
     return figure
@@ -56,7 +56,7 @@ def plot_memory(members: np.ndarray, eta: float, updates: int = 40) -> Plot:
     left.scatter(*(v @ plane).T.numpy(), s=18, color=FAINT, label="the concept's images")
     left.plot(*(mu @ plane).T.numpy(), ".-", color=EXPERTS["base"], linewidth=0.9, label="its prototype")
     left.set(title=f"{updates} updates at η = {eta:g}", xticks=[], yticks=[], frame_on=False)
-    left.legend(loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2)
+    legend_below(left)
     right.plot((mu @ mu[0]).numpy(), ".-", color=EXPERTS["base"])
     right.axhline(float((v @ mu[0]).mean()), color=GREY, linestyle=":", label="a typical single image")
     right.set(xlabel="update", ylabel="cosine with the concept's mean", ylim=(float((v @ mu[0]).min()) - 0.02, 1.01))
@@ -67,14 +67,14 @@ def plot_memory(members: np.ndarray, eta: float, updates: int = 40) -> Plot:
 @styled
 def plot_dynamics(history: pd.DataFrame, concepts: np.ndarray, experts: dict[str, int], true_k: int) -> Plot:
     """Fig. 5, and the losses. `history` starts at epoch 0; concepts [epochs, E, N]"""
-    figure, (left, middle, right) = canvas(3.4, 1, 3)
+    figure, (left, middle, right) = canvas(3.8, 1, 3)
     accuracy_lines(left, history, "epoch")
     left.set_title("Accuracy, unlabelled images")
     concept_counts(middle, concepts, experts, true_k)
     for name, line in (("instance", "-"), ("concept", "--"), ("collaborative", ":")):
         right.plot(history.epoch, history.get(f"{name}_loss", history.epoch * np.nan), line, color=INK, label=name)
     right.set(title="Losses, before α", xlabel="epoch", ylim=(0, None))
-    right.legend()
+    legend_below(right)
     for ax in (left, right):
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     return figure
@@ -83,17 +83,17 @@ def plot_dynamics(history: pd.DataFrame, concepts: np.ndarray, experts: dict[str
 @styled
 def plot_separation(separation: np.ndarray, concepts: np.ndarray, experts: dict[str, int], true_k: int) -> Plot:
     """Fig. 8 (a), beside each expert's accuracy on the case's classes alone. separation [epochs, E]"""
-    figure, (left, right) = canvas(3.3, 1, 2)
+    figure, (left, right) = canvas(3.7, 1, 2)
     concept_counts(left, concepts, experts, true_k)
     expert_lines(right, range(len(separation)), separation, experts)
-    right.set(title="Accuracy on these classes alone", xlabel="epoch", ylim=(0, 1.03))
+    right.set(title="Accuracy on these classes alone", ylim=(0, 1.03))
     return figure
 
 
 def concept_counts(ax: Axes, concepts: np.ndarray, experts: dict[str, int], true_k: int) -> None:
     ax.axhline(true_k, color=GREY, linestyle=":", label="true K")
     expert_lines(ax, range(len(concepts)), concepts.max(-1) + 1, experts)
-    ax.set(title="Concepts per expert", xlabel="epoch")
+    ax.set(title="Concepts per expert")
     ax.yaxis.set_major_locator(MaxNLocator(integer=True))
 
 
@@ -101,7 +101,8 @@ def expert_lines(ax: Axes, x: Sequence[int], values: np.ndarray, experts: dict[s
     for name, r in experts.items():
         ax.plot(x, values[:, r], color=EXPERTS[name], marker=MARKERS[name], markersize=5, label=name)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.legend()
+    ax.set_xlabel("epoch")
+    legend_below(ax)
 
 
 @styled
