@@ -1,6 +1,6 @@
 """Every setting of a run, in one frozen dataclass. Recipes and presets are values of it."""
 
-from os import PathLike, fspath
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, ValidationError, field_validator, model_validator
@@ -179,8 +179,11 @@ class Config:
 
     @field_validator("backbone", mode="before")
     @classmethod
-    def _path_as_text(cls, backbone: Any) -> Any:
-        return fspath(backbone) if isinstance(backbone, PathLike) else backbone
+    def _whole_path(cls, backbone: Any) -> Any:
+        """So that a saved run finds its weights file from any folder."""
+        if isinstance(backbone, Path) or (isinstance(backbone, str) and Path(backbone).expanduser().is_file()):
+            return str(Path(backbone).expanduser().absolute())
+        return backbone
 
     @model_validator(mode="after")
     def _check(self) -> Self:

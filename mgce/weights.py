@@ -32,7 +32,7 @@ def load_vit(backbone: str, image_size: int) -> VisionTransformer:
         except Exception as error:  # the hub's client has no common base for its errors
             raise _no_download(HUB_FILES[backbone]) from error
         return _from_file(Path(file), image_size)
-    if (path := Path(backbone).expanduser()).is_file():
+    if (path := Path(backbone)).is_file():
         return _from_file(path, image_size)
     return _from_timm(TIMM_NAMES.get(backbone, backbone), image_size)
 

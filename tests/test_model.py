@@ -196,6 +196,7 @@ def test_bad_input_is_refused_before_any_work(tiny, photos, tmp_path):
         ((files, labels[1:]), "80 images and 79 labels"),
         (([],), "between 1 and"),
         ((tmp_path,), "a list"),
+        ((np.zeros((9, 9, 3), np.uint8),), "not a single one"),
         (([*files, "gone.jpg"],), "missing, first gone.jpg"),
         (([np.zeros((4, 4, 3))],), "uint8"),
     ]:

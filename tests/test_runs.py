@@ -3,6 +3,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -52,7 +53,7 @@ def test_save_move_load(fitted, photos, tmp_path, tiny, empty_cache):
 
 
 def test_other_weights_are_noticed(fitted, photos, tiny, tmp_path):
-    weights = bytearray(open(tiny["backbone"], "rb").read())  # noqa: PTH123, SIM115
+    weights = bytearray(Path(tiny["backbone"]).read_bytes())
     weights[len(weights) // 2] ^= 1
     (tmp_path / "other.safetensors").write_bytes(weights)
     with pytest.raises(ValueError, match="does not hold the weights that this run started from"):

@@ -1,6 +1,8 @@
 """Infomap, on one graph or on several side by side. Worker processes import this, so it imports little."""
 
+import multiprocessing
 import os
+import signal
 import threading
 import time
 from collections import deque
@@ -42,7 +44,7 @@ def infomap_each(graphs: Iterable[Graph], seed: int, workers: int | None) -> Ite
 
     loky starts them without importing __main__ again, so notebooks and unguarded scripts work.
     """
-    workers = workers or loky.cpu_count()
+    workers = 1 if multiprocessing.current_process().daemon else workers or loky.cpu_count()  # a daemon has no children
     pending: deque[tuple[Future, int]] = deque()
     for graph in graphs:
         edges = len(graph.weight)
@@ -72,7 +74,8 @@ def by_size(clusters: np.ndarray, min_size: int = 1) -> np.ndarray:
 
 
 def _follow(parent: int) -> None:
-    """End this worker when its parent is killed."""
+    """Leave Ctrl-C to the parent, and end this worker when the parent is killed."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def watch() -> None:
         while os.getppid() == parent:

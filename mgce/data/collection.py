@@ -32,7 +32,8 @@ class Collection:
         labels: Iterable[Any] | None = None,
         paths: Iterable[str] | None = None,
     ) -> Self:
-        if isinstance(images, str | os.PathLike | Image.Image):
+        one_array = isinstance(images, np.ndarray) and images.shape[2:] in ((3,), (4,))
+        if one_array or isinstance(images, str | os.PathLike | Image.Image):
             raise ValueError("images must be a list of files, PIL images or arrays, not a single one or a folder")
         images = list(images)
         if not 0 < len(images) <= MAX_IMAGES:
