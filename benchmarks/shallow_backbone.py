@@ -1,4 +1,4 @@
-"""Save DINOv2-S cut to its first two blocks. Its bank is as large as the real one, and far quicker to build.
+"""Save DINOv2-S cut to its first block. Its bank is as large as the real one, and far quicker to build.
 
 python benchmarks/shallow_backbone.py FILE.safetensors
 
@@ -13,5 +13,5 @@ from mgce.weights import load_vit
 
 if __name__ == "__main__":
     vit = load_vit("dinov2-small", 224)
-    vit.blocks = vit.blocks[:2]
+    vit.blocks = vit.blocks[:1]
     save_file({name: tensor.contiguous() for name, tensor in vit.state_dict().items()}, sys.argv[1])

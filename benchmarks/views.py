@@ -19,7 +19,15 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--dataset", default="cars")
     parser.add_argument("--backbone", default="dinov2-small")
-    for flag, default in {"classes": 20, "image-size": 112, "epochs": 12, "seeds": 3, "fresh-seeds": 1}.items():
+    # k is fixed: on so few classes Algorithm 1's choice varies with the seed by more than the views could matter.
+    for flag, default in {
+        "classes": 20,
+        "k": 15,
+        "image-size": 112,
+        "epochs": 12,
+        "seeds": 3,
+        "fresh-seeds": 1,
+    }.items():
         parser.add_argument(f"--{flag}", type=int, default=default)
     args = parser.parse_args()
 
@@ -29,7 +37,8 @@ if __name__ == "__main__":
     rows = []
     for views in (2, 4, 8, 0):
         for seed in range(args.seeds if views else args.fresh_seeds):
-            model = MGCE(**settings, views=views, seed=seed).fit_dataset(data, args.out / f"views-{views}-seed-{seed}")
+            model = MGCE(**settings, k=args.k, views=views, seed=seed)
+            model.fit_dataset(data, args.out / f"views-{views}-seed-{seed}")
             rows.append({"views": views or "fresh", **model.metrics_})
-    table = pd.DataFrame(rows).groupby("views", sort=False)[["frozen_all", "all", "n_categories", "seconds"]]
-    print(table.agg(["mean", "std"]).assign(seeds=table.size()).round(3).to_string())
+    table = pd.DataFrame(rows).groupby("views", sort=False)[["frozen_all", "all", "n_categories"]]
+    print(table.agg(["mean", "std", "count"]).round(3).to_string())

@@ -49,7 +49,7 @@ class Lesson:
                 raise ValueError(f"per_class must be 10 or more, for a category to be found, not {per_class}")
             self.data = self.data.subset(first_of_each(self.data, np.unique(self.data.truth), per_class))
         given = {"preset": dataset, "backbone": backbone, "epochs": epochs, "seed": seed} | settings
-        self.settings = {name: value for name, value in given.items() if value is not None}
+        self.settings: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
         self.config, self.out = make_config(**self.settings), Path(out).expanduser() / dataset
 
     @cached_property

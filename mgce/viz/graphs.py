@@ -115,7 +115,7 @@ def _draw_graph(ax: Axes, xy: np.ndarray, graph: Graph, clusters: np.ndarray, si
     pairs = np.unique(np.sort(np.column_stack([graph.source, graph.target])), axis=0)  # a two-way edge once
     alpha = float(np.clip(12 / np.sqrt(len(pairs) + 1), 0.05, 0.5))  # many edges must not run together
     ax.add_collection(LineCollection(list(xy[pairs]), colors=GREY, alpha=alpha, linewidths=0.5, zorder=0))
-    ax.scatter(*xy.T, s=size, color=cluster_colours(clusters), edgecolors="white", linewidths=0.4)
+    ax.scatter(xy[:, 0], xy[:, 1], s=size, color=cluster_colours(clusters), edgecolors="white", linewidths=0.4)
     ax.set(xticks=[], yticks=[], frame_on=False)
 
 

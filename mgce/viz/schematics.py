@@ -18,7 +18,7 @@ def draw_problem(data: Dataset) -> Plot:
     old, new = (np.unique(data.truth[rows])[:2] for rows in (data.is_old, ~data.is_old))
 
     def four_of(classes: np.ndarray, rows: np.ndarray) -> list[int]:
-        return [i for c in classes for i in np.resize(np.flatnonzero(rows & (data.truth == c)), 4)]
+        return [int(i) for c in classes for i in np.resize(np.flatnonzero(rows & (data.truth == c)), 4)]
 
     labelled, hidden = four_of(old, data.labelled), four_of(np.r_[old, new], ~data.labelled)
     shuffled = list(np.random.default_rng(0).permutation(hidden))
@@ -77,7 +77,7 @@ def draw_granularities() -> Plot:
     centres = 0.75 + np.array([x + 2.35 * (i // 2) + 4.75 * j for j in range(2) for i, x in enumerate([0, 1, 0, 1])])
     for i, centre in enumerate(centres):
         dots = np.array([centre, 0.95]) + rng.uniform(-0.2, 0.2, (7, 2))
-        ax.scatter(*dots.T, s=16, color=INK, marker="os^D"[i // 2])
+        ax.scatter(dots[:, 0], dots[:, 1], s=16, color=INK, marker="os^D"[i // 2])
     levels = (("fine", 1, "poses of one species"), ("base", 2, "species"), ("coarse", 4, "families of look-alikes"))
     for level, (name, size, meaning) in enumerate(levels):
         for group in centres.reshape(-1, size):

@@ -56,7 +56,7 @@ def plot_category(data: Dataset, assignments: pd.DataFrame, category: str, colum
     figure, axes = canvas(4.9, 3)
     for ax, (title, rows) in zip(axes, strips.items(), strict=True):
         sheet(ax, [data.images[i] for i in rows.index], [OLD if old else NEW for old in rows.old], columns)
-        for place in np.flatnonzero(rows.index.isin(wrong.index)):
+        for place in np.flatnonzero(rows.index.isin(wrong.index)).tolist():
             _tag(ax, place, 0, "✗", size=12)
         names = [fill(short(data.classes[c], 26), 14) for c in rows.truth]
         ax.set_xticks(range(len(rows)), names, fontsize=7)
