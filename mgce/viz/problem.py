@@ -130,7 +130,7 @@ def plot_map(data: Dataset, xy: np.ndarray, clusters: np.ndarray, title: str) ->
     for c in np.flatnonzero(sizes >= 5):
         name_group(right, xy[shown == c], str(c + 1))
     for ax, text in ((left, "The true classes"), (right, title)):
-        ax.set(title=text, xticks=[], yticks=[], frame_on=False)
+        ax.set(title=text, xticks=[], yticks=[], frame_on=False, xmargin=0.14)  # room for names at the edge
     return figure
 
 
