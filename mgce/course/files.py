@@ -10,8 +10,12 @@ from jinja2 import DictLoader
 from nbconvert import HTMLExporter
 
 TEMPLATE = """{% extends 'index.html.j2' %}
+{% block html_head_css %}{{ super() }}<style>
+.jp-RenderedMarkdown pre { font: 13px monospace; white-space: pre-wrap }
+details { margin: 0 0 1em 5em; font: 14px sans-serif }
+</style>{% endblock html_head_css %}
 {% block codecell %}{% if 'solution' in cell.metadata.get('tags', []) %}
-<details style="margin: 0 0 1em 5em"><summary>Solution</summary>{{ super() }}</details>
+<details><summary>Solution</summary>{{ super() }}</details>
 {% else %}{{ super() }}{% endif %}{% endblock codecell %}"""
 
 

@@ -20,7 +20,9 @@ from mgce.viz.style import EXPERTS, FAINT, GREY, INK, MARKERS, NEW, OLD, Plot, c
 def plot_temperatures(data: Dataset, z: np.ndarray, concepts: np.ndarray, image: int, tau: float, tau_c: float) -> Plot:
     """Whom one image is pushed from: the softmax of Eq. 1 over a batch, and of Eq. 11 over the prototypes."""
     x = unit(z)
-    others = np.random.default_rng(0).permutation(np.delete(np.arange(len(x)), image))[:127]
+    others = np.random.default_rng(0).permutation(np.delete(np.arange(len(x)), image))
+    classmates = others[data.truth[others] == data.truth[image]]
+    others = pd.unique(np.r_[classmates[:3], others])[:127]  # a few for certain, however many classes there are
     mu = unit(np.stack([x[concepts == c].mean(0) for c in np.unique(concepts[concepts >= 0])] or [x.mean(0)]))
     figure, (left, right) = canvas(3.4, 1, 2, width_ratios=[3, 2])
     for ax, cosine, temperature, marked, names in (
@@ -37,7 +39,7 @@ def plot_temperatures(data: Dataset, z: np.ndarray, concepts: np.ndarray, image:
         ax.legend(loc="upper right")
         ax.set(ylabel="share of the softmax", ylim=(0, min(1.35 * share.max(), 1.02)))
     left.set(title=f"Eq. 1 at τ = {tau:g}", xlabel="the other images of a batch, nearest first")
-    right.set(title=f"Eq. 11 at τc = {tau_c:g}", xlabel="prototypes, nearest first")
+    right.set(title=f"Eq. 11 at τc = {tau_c:g}", xlabel="the nearest prototypes", xlim=(0.3, min(len(mu), 20) + 0.7))
     return figure
 
 
