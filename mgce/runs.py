@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor
 
 from mgce.config import Config, make_config
@@ -145,10 +145,8 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 
 
 def write_tensors(path: Path, tensors: dict[str, Tensor], header: dict[str, Any]) -> None:
-    try:
-        _replace(path, lambda temporary: save_file(tensors, temporary, {"mgce": json.dumps(header)}))
-    except SafetensorError as error:
-        raise OSError(f"cannot write {path}: {error}") from error
+    """Not by save_file, whose files only their owner may read."""
+    _replace(path, lambda temporary: temporary.write_bytes(save(tensors, {"mgce": json.dumps(header)})))
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:

@@ -31,6 +31,7 @@ def contents(folder):
 def test_the_folder(fitted):
     folder = fitted[1]
     assert set(contents(folder)) == FILES
+    assert len({file.stat().st_mode for file in folder.iterdir()}) == 1  # whoever may read one may read all
     manifest = json.loads((folder / "config.json").read_text())
     assert [manifest[name] for name in ("format_version", "device", "lam", "threshold")] == [1, "cpu", 0.35, 0.6]
     assert {"torch", "infomap", "faiss"} <= set(manifest["versions"])
