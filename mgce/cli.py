@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from mgce.cache import cache_dir, clear_cache, store_sizes
-from mgce.config import Config, make_config
+from mgce.config import PRESETS, Config, make_config
 from mgce.progress import size_text
+from mgce.studies.catalogue import STUDIES
 
 
 class Parser(argparse.ArgumentParser):
@@ -30,13 +31,29 @@ def build_parser() -> Parser:
 
     usage = "mgce train DATASET --data DIR --out DIR [--known-k] [settings]"
     train = commands.add_parser("train", help="train on a benchmark, under the paper's protocol", usage=usage)
-    train.add_argument("dataset", help="cub, cars or demo")
+    train.add_argument("dataset", help=", ".join(PRESETS))
     train.add_argument("--data", metavar="DIR", help="the folder that holds the data set")
     train.add_argument("--out", metavar="DIR", required=True, help="the run folder; the same command resumes it")
     train.set_defaults(command=run_train)
     for command in (demo, train):
         command.add_argument("--known-k", action="store_true", help="give the method the true number of classes")
         add_settings(command)
+
+    usage = "mgce reproduce STUDY... --datasets NAME... --data DIR --out DIR [--seeds N] [options] [settings]"
+    reproduce = commands.add_parser("reproduce", help="redraw the paper's tables and figures", usage=usage)
+    reproduce.add_argument("studies", metavar="STUDY", nargs="+", help=", ".join(["all", *STUDIES]))
+    reproduce.add_argument("--datasets", metavar="NAME", nargs="+", required=True, help=", ".join(PRESETS))
+    reproduce.add_argument("--data", metavar="DIR", help="the folder that holds the data sets")
+    reproduce.add_argument("--out", metavar="DIR", required=True, help="for everything; the same command resumes")
+    reproduce.add_argument("--seeds", metavar="N", type=int, default=1, help="run seeds 0 to N - 1 [1]")
+    reproduce.add_argument("--class-share", metavar="X", type=float, help="keep this share of known and new classes")
+    reproduce.add_argument("--per-class", metavar="N", type=int, help="keep this many images of each class")
+    reproduce.add_argument("--dry-run", action="store_true", help="list the runs and the work left")
+    reproduce.add_argument("--executor", choices=["local", "slurm"], default="local")
+    reproduce.add_argument("--jobs", metavar="N", type=int, help="runs at once [one per GPU, or 1; 256 on Slurm]")
+    reproduce.add_argument("--slurm", metavar="KEY=VALUE", nargs="+", default=[], help="sbatch's, as partition=gpu")
+    reproduce.set_defaults(command=run_reproduce)
+    add_settings(reproduce)
 
     notebooks = commands.add_parser("notebooks", help="copy the course into a folder, overwriting nothing")
     notebooks.add_argument("folder", metavar="DIR", type=Path)
@@ -85,6 +102,28 @@ def run_train(dataset: str, data: str | None, out: str | None, known_k: bool, **
     print(MGCE(config).fit_dataset(images, out).summary())
     if out:
         print(f"The run is in {out}")
+
+
+def run_reproduce(executor: str, jobs: int | None, slurm: list[str], dry_run: bool, **arguments: Any) -> None:
+    options = dict(option.lstrip("-").partition("=")[::2] for option in slurm)
+    if not all(options.values()) or (options and executor != "slurm"):
+        raise ValueError("--slurm takes KEY=VALUE pairs, such as partition=gpu, and needs --executor slurm")
+    if jobs is not None and jobs < 1:
+        raise ValueError(f"--jobs must be 1 or more, not {jobs}")
+    from mgce.studies.batch import local_executor, slurm_executor
+    from mgce.studies.plan import Plan
+    from mgce.studies.reproduce import reproduce
+
+    device = arguments.get("device", "auto")
+    plan = Plan(**arguments, download=not dry_run, remote_gpu=executor == "slurm" and device == "cuda")
+    print(plan.describe() if dry_run else plan.describe().splitlines()[-1], flush=True)
+    if dry_run:
+        return
+    logs = plan.out / "logs"
+    run = slurm_executor(logs, device, jobs, options) if executor == "slurm" else local_executor(logs, device, jobs)
+    if failures := reproduce(plan, run):
+        raise ValueError("\n  ".join([f"{len(failures)} failed, and the same command tries them again:", *failures]))
+    print(f"The tables and figures are in {plan.out / 'figures'}")
 
 
 def run_notebooks(folder: Path) -> None:

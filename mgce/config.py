@@ -32,13 +32,18 @@ RECIPES: dict[str, dict[str, Any]] = {
     },
     "authors": {"ratio": 1.0, "edges": "authors", "alignment": "authors"},
 }
+AUTHORS_K = {
+    "cub": 14, "cars": 15, "nabirds": 10, "herbarium19": 19, "fungi": 31, "animalia": 106, "mollusca": 240,
+    "actinopterygii": 26, "reptilia": 130, "cifar100": 127, "imagenet100": 512,
+}  # fmt: skip
+GENERIC = ("cifar100", "imagenet100")
+FINE_GRAINED = [name for name in (*AUTHORS_K, "aircraft") if name not in GENERIC]
 PRESETS: dict[str, dict[str, Any]] = {
     # With ten classes, the counts at k and k / 0.6 are often equal, so the demo's experts stand further apart.
     "demo": {"image_size": 112, "backbone": "dinov2-small", "views": 2, "epochs": 6, "ratio": 0.4},
-    "cub": {"lam": 0.35, "threshold": 0.6},
-    "cars": {"lam": 0.35, "threshold": 0.6},
+    **{name: {"lam": 0.35, "threshold": 0.6} for name in FINE_GRAINED},
+    **{name: {"lam": 0.1, "threshold": 0.5} for name in GENERIC},
 }
-AUTHORS_K = {"cub": 14, "cars": 15}
 GPU_DEFAULTS: dict[str, Any] = {"backbone": "dinov2-base", "views": 8, "epochs": 200}
 
 
@@ -82,6 +87,8 @@ class Config:
     """Collaborative learning among the experts (Eq. 16-19)."""
 
     # Instance level
+    classifier: bool = True
+    """The classifier's loss (Eq. 2-4). Without it the instance level is GCD's: contrastive alone."""
     lam: Share = 0.35
     """λ, the weight of the supervised terms (Eq. 1, 4)."""
     tau_u: Positive = 1.0

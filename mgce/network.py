@@ -50,7 +50,7 @@ class Network(nn.Module):
             for weight in self.expert_heads.weights:
                 weight.data[1:] = weight.data[0]
         self.instance_head.requires_grad_(config.irl)
-        self.classifier.requires_grad_(config.irl)
+        self.classifier.requires_grad_(config.irl and config.classifier)
         self.eval()  # no dropout, should a timm model come with some
 
     def classify(self, z: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """The run folder: what it holds, whose it is, and its checkpoint. docs/run-folder.md gives the format."""
 
+import hashlib
 import json
 import os
 from collections.abc import Callable, Iterator
@@ -87,6 +88,14 @@ def make_manifest(config: Config, fingerprints: dict[str, str]) -> dict[str, Any
 def stored_settings(manifest: dict[str, Any]) -> dict[str, Any]:
     """A run's settings, less those that belong to the machine it ran on."""
     return {f.name: manifest[f.name] for f in fields(Config) if f.name in manifest and f.name not in MACHINE}
+
+
+def run_name(config: Config, paths: list[str]) -> str:
+    """A folder's name for these settings and images. Settings at their default are left out, so new ones keep it."""
+    defaults = {name: field.default for name, field in Config.__pydantic_fields__.items()}  # type: ignore[attr-defined]
+    changed = {name: value for name, value in stored_settings(vars(config)).items() if value != defaults[name]}
+    identity = hashlib.sha256(json.dumps([changed, paths], sort_keys=True).encode())
+    return f"{config.epochs}-epochs-{identity.hexdigest()[:8]}"
 
 
 def read_manifest(folder: Path) -> dict[str, Any] | None:

@@ -70,13 +70,8 @@ class Step:
 
         instance = concept = collaborative = z.new_zeros(())
         if h is not None:
-            cosines = network.classify(z_instance)
-            supervised = losses.supervised_classification(cosines, y, c.tau_s)
-            distilled = losses.self_distillation(cosines, c.tau_s, self.tau_t, c.epsilon) if c.n_categories else None
-            instance = losses.instance_loss(
-                losses.contrastive_loss(h, y, c.lam, c.tau_u, c.tau_l),
-                losses.classification_loss(supervised, distilled, c.lam),
-            )
+            classification = self._classification(z_instance, y) if c.classifier else z.new_zeros(())
+            instance = losses.instance_loss(losses.contrastive_loss(h, y, c.lam, c.tau_u, c.tau_l), classification)
         if v is not None:
             concept = losses.multi_expert_loss(losses.concept_loss(v, self.mu, self.live, concepts, c.tau_c))
             if c.cl and len(v) > 1:
@@ -89,3 +84,9 @@ class Step:
         if v is not None:
             self.mu.copy_(update_memory(self.mu, v.detach(), concepts, c.eta))
         return torch.stack([loss, instance, concept, collaborative]).detach()
+
+    def _classification(self, z: Tensor, y: Tensor) -> Tensor:
+        cosines, c = self.network.classify(z), self.config
+        supervised = losses.supervised_classification(cosines, y, c.tau_s)
+        distilled = losses.self_distillation(cosines, c.tau_s, self.tau_t, c.epsilon) if c.n_categories else None
+        return losses.classification_loss(supervised, distilled, c.lam)

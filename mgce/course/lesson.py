@@ -1,10 +1,7 @@
 """A notebook's parameters, turned into its data, its runs and its saved figures."""
 
-import hashlib
 import inspect
-import json
 import textwrap
-from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,16 +17,16 @@ from mgce.data.benchmarks import load_dataset
 from mgce.data.dataset import Dataset
 from mgce.experts import prototypes
 from mgce.model import MGCE
-from mgce.runs import stored_settings
+from mgce.runs import is_finished, run_name
 from mgce.viz.style import Plot, caption
 
 FOCUS_CLASSES, FOCUS_IMAGES = 5, 60  # old classes and as many new ones; images of each
 
 
 class Lesson:
-    """`backbone` and `epochs` may be None, for the data set's defaults. `per_class` cuts the data set down.
+    """`backbone` and `epochs` may be None, for the data set's defaults.
 
-    Any other `Config` field applies to all of the lesson's runs.
+    `per_class` and `class_share` cut the data set down. Any other `Config` field applies to all of the lesson's runs.
     """
 
     def __init__(
@@ -41,13 +38,10 @@ class Lesson:
         seed: int = 0,
         out: str = "runs/course",
         per_class: int | None = None,
+        class_share: float | None = None,
         **settings: Any,
     ) -> None:
-        self.data = load_dataset(dataset, data)
-        if per_class is not None:
-            if per_class < 10:
-                raise ValueError(f"per_class must be 10 or more, for a category to be found, not {per_class}")
-            self.data = self.data.subset(first_of_each(self.data, np.unique(self.data.truth), per_class))
+        self.data = load_dataset(dataset, data).cut(per_class, class_share)
         given = {"preset": dataset, "backbone": backbone, "epochs": epochs, "seed": seed} | settings
         self.settings: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
         self.config, self.out = make_config(**self.settings), Path(out).expanduser() / dataset
@@ -59,19 +53,19 @@ class Lesson:
 
     def run(self, **settings: Any) -> MGCE:
         """Loaded if any notebook has finished these settings, else trained. k is the frozen run's."""
-        k = settings.get("k") or self.frozen.metrics_["k"]
-        model = MGCE(**self.settings | {"k": k} | settings)
+        model = MGCE(**self.settings | settings)
+        if "k" not in settings and not is_finished(self.folder(model)):  # `mgce reproduce` leaves k on auto
+            model = MGCE(model.config, k=self.frozen.metrics_["k"])
         return model.fit_dataset(self.data, self.folder(model))
 
     def folder(self, model: MGCE) -> Path:
-        identity = json.dumps([stored_settings(vars(model.config)), self.data.paths])
-        return self.out / f"{model.config.epochs}-epochs-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
+        return self.out / run_name(model.config, self.data.paths)
 
     @cached_property
     def focus(self) -> np.ndarray:
         """Rows of at most ten classes: few enough to draw, and to cluster while a slider moves."""
         old, new = (np.unique(self.data.truth[rows])[:FOCUS_CLASSES] for rows in (self.data.is_old, ~self.data.is_old))
-        return first_of_each(self.data, [*old, *new], FOCUS_IMAGES)
+        return self.data.first_of_each([*old, *new], FOCUS_IMAGES)
 
     @cached_property
     def few(self) -> Dataset:
@@ -102,10 +96,6 @@ class Lesson:
         if table is not None:
             table.to_csv(folder / f"{name}.csv", index=table.index.name is not None, float_format="%.4g")
         display({"image/png": png, "text/plain": name}, raw=True)
-
-
-def first_of_each(data: Dataset, classes: Iterable[int], count: int) -> np.ndarray:
-    return np.sort(np.concatenate([np.flatnonzero(data.truth == c)[:count] for c in classes]))
 
 
 def scores(models: dict[str, MGCE]) -> pd.DataFrame:

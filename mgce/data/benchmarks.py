@@ -1,100 +1,96 @@
-"""The benchmarks, read from their official layouts and split as published."""
+"""The benchmarks: where each lies, and how it is split."""
 
-import hashlib
 import os
-import pickle
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
-import pooch
-from scipy.io import loadmat
 from scipy.io.matlab import MatReadError
 
-from mgce.cache import cache_dir
+from mgce.data import readers
 from mgce.data.dataset import Dataset, split
+from mgce.data.downloads import Archive, fetch, known_classes
 
-Listing = tuple[list[str], np.ndarray, list[str]]  # relative paths, class numbers, class names
-
-SPLITS_URL = (
-    "https://raw.githubusercontent.com/sgvaze/generalized-category-discovery/"
-    "831a645c3d09a68ec4633a45741025765bacf7e0/data/ssb_splits/"
-)
-SPLITS_SHA256 = {
-    "cub_osr_splits.pkl": "48bdcaa05603d932037738d3df776ab500945e9b7aeff85f4668305bf71bd1e7",
-    "scars_osr_splits.pkl": "28d471f0fb9e2c773e1255b8b447e542974f6617952203056a0635c638513d39",
-}
 DEMO_CLASSES = "T-shirt,Trouser,Pullover,Dress,Coat,Sandal,Shirt,Sneaker,Bag,Ankle boot"
 DEMO_KNOWN = (0, 1, 2, 5, 7)  # so that the tops and the shoes each hold known classes and new ones
-
-
-def read_cub(root: Path) -> Listing:
-    def column(name: str) -> pd.Series:
-        lines = (root / name).read_text(encoding="utf-8-sig").splitlines()
-        return pd.Series(dict(line.strip().split(maxsplit=1) for line in lines if line.strip()))
-
-    files, names = column("images.txt"), column("classes.txt")
-    train = files.index[column("train_test_split.txt")[files.index] == "1"]
-    numbers = pd.Series(range(len(names)), names.index)
-    truth = numbers[column("image_class_labels.txt")[train]].to_numpy()
-    return [f"images/{file}" for file in files[train]], truth, list(names)
-
-
-def read_cars(root: Path) -> Listing:
-    rows = loadmat(root / "devkit/cars_train_annos.mat", squeeze_me=True)["annotations"]
-    names = loadmat(root / "devkit/cars_meta.mat", squeeze_me=True)["class_names"]
-    return [f"cars_train/{file}" for file in rows["fname"]], rows["class"].astype(int) - 1, list(names)
 
 
 @dataclass(frozen=True)
 class Benchmark:
     folder: str
-    contents: tuple[str, ...]
-    read: Callable[[Path], Listing]
-    split_file: str
-    published: tuple[int, int]  # labelled and unlabelled images (Table 2)
-    source: str
+    contents: tuple[str, ...]  # glob patterns
+    read: Callable[[Path], readers.Listing]
+    known: str | int  # a split file, or this many classes from the first
+    published: tuple[int, int]  # labelled and unlabelled images
+    source: Archive | str  # what to download, or where people get it
 
 
+def _inaturalist(folder: str, known: int, published: tuple[int, int]) -> Benchmark:
+    source = "It is in iNaturalist 2017's train_val_images: see https://github.com/visipedia/inat_comp"
+    return Benchmark(folder, ("*/*.jpg",), readers.read_folders, known, published, source)
+
+
+BIRD_FILES = ("images.txt", "image_class_labels.txt", "train_test_split.txt", "classes.txt")
 BENCHMARKS = {
     "cub": Benchmark(
-        "CUB_200_2011",
-        ("images.txt", "image_class_labels.txt", "train_test_split.txt", "classes.txt", "images/"),
-        read_cub,
-        "cub_osr_splits.pkl",
-        (1498, 4496),
-        "Unpack https://data.caltech.edu/records/65de6-vp158/files/CUB_200_2011.tgz there",
+        "CUB_200_2011", (*BIRD_FILES, "images/"), readers.read_birds, "cub_osr_splits.pkl", (1498, 4496),
+        Archive(
+            "https://data.caltech.edu/records/65de6-vp158/files/CUB_200_2011.tgz?download=1",
+            "md5:97eceeb196236b17998738112f37df78",
+        ),
     ),
     "cars": Benchmark(
-        "stanford_cars",
-        ("devkit/cars_train_annos.mat", "devkit/cars_meta.mat", "cars_train/"),
-        read_cars,
-        "scars_osr_splits.pkl",
-        (2000, 6144),
+        "stanford_cars", ("devkit/cars_train_annos.mat", "devkit/cars_meta.mat", "cars_train/"), readers.read_cars,
+        "scars_osr_splits.pkl", (2000, 6144),
         "Stanford's own download is gone; people get cars_train and the devkit from copies on Kaggle",
     ),
-}
+    "aircraft": Benchmark(
+        "fgvc-aircraft-2013b", ("data/images_variant_trainval.txt", "data/images/"), readers.read_aircraft,
+        "aircraft_osr_splits.pkl", (1666, 5001), "Get it from https://www.robots.ox.ac.uk/~vgg/data/fgvc-aircraft/",
+    ),
+    "nabirds": Benchmark(
+        "nabirds", BIRD_FILES, readers.read_birds, 278, (5627, 18302),
+        "Ask for it at https://dl.allaboutbirds.org/nabirds",
+    ),
+    "herbarium19": Benchmark(
+        "small-train", ("*/*.jpg",), readers.read_folders, "herbarium_19_class_splits.pkl", (8869, 25356),
+        "It is the small training set of https://www.kaggle.com/c/herbarium-2019-fgvc6",
+    ),
+    "fungi": _inaturalist("Fungi", 61, (1786, 5820)),
+    "animalia": _inaturalist("Animalia", 39, (1492, 5098)),
+    "mollusca": _inaturalist("Mollusca", 47, (2417, 6960)),
+    "actinopterygii": _inaturalist("Actinopterygii", 27, (576, 2043)),
+    "reptilia": _inaturalist("Reptilia", 145, (9143, 31738)),
+    "cifar100": Benchmark(
+        "cifar-100-python", ("train", "test", "meta"), readers.read_cifar100, 80, (20000, 30000),
+        Archive("https://www.cs.toronto.edu/~kriz/cifar-100-python.tar.gz", "md5:eb9058c3a382ffc7106e4002c42a8d85"),
+    ),
+    "imagenet100": Benchmark(
+        "train", ("n[0-9]*/*.JPEG",), readers.read_imagenet100, 50, (31860, 95255),
+        "It is cut from ILSVRC 2012's training set: ask for that at https://image-net.org",
+    ),
+}  # fmt: skip
 DATASETS = ("demo", *BENCHMARKS)
 
 
-def load_dataset(name: str, data: str | os.PathLike | None = None) -> Dataset:
+def load_dataset(name: str, data: str | os.PathLike | None = None, *, download: bool = True) -> Dataset:
     """A benchmark's training images with the published split. `data` is the folder that holds its files."""
+    check_name(name)
     if name == "demo":
         return _load_demo()
-    if name not in BENCHMARKS:
-        raise ValueError(f"there is no data set {name!r}: choose from {', '.join(DATASETS)}")
     if not data:
         raise ValueError(f"{name} needs --data: the folder that holds {BENCHMARKS[name].folder}/")
     benchmark, data = BENCHMARKS[name], Path(data).expanduser()
-    root = _find_root(benchmark, data)
+    root = _find_root(benchmark, data) or _get(benchmark, data, download)
     try:
-        paths, truth, classes = benchmark.read(root)
-    except (KeyError, ValueError, IndexError, OSError, MatReadError) as error:
+        paths, truth, classes, images = benchmark.read(root)
+    except (KeyError, ValueError, IndexError, OSError, RuntimeError, MatReadError) as error:
         raise ValueError(f"the metadata in {root} is damaged or not {name}'s ({error!s:.200})") from error
-    labelled = split(truth, _known_classes(benchmark.split_file, [data, root.parent]))
+    known = benchmark.known
+    labelled = split(truth, range(known) if isinstance(known, int) else known_classes(known, [data, root.parent]))
     if (counts := (int(labelled.sum()), int((~labelled).sum()))) != benchmark.published:
         warnings.warn(
             "{} has {:,} labelled and {:,} unlabelled images here; the published split has {:,} and {:,}".format(
@@ -102,7 +98,12 @@ def load_dataset(name: str, data: str | os.PathLike | None = None) -> Dataset:
             ),
             stacklevel=2,
         )
-    return Dataset(name, [root / path for path in paths], paths, classes, truth, labelled)
+    return Dataset(name, images or [root / path for path in paths], paths, classes, truth, labelled)
+
+
+def check_name(name: str) -> None:
+    if name not in DATASETS:
+        raise ValueError(f"there is no data set {name!r}: choose from {', '.join(DATASETS)}")
 
 
 def _load_demo() -> Dataset:
@@ -112,24 +113,29 @@ def _load_demo() -> Dataset:
     return Dataset("demo", images, paths, DEMO_CLASSES.split(","), truth, split(truth, DEMO_KNOWN))
 
 
-def _find_root(benchmark: Benchmark, data: Path) -> Path:
-    """The data set's folder: where it belongs, one folder deeper, or `data` itself."""
+def _find_root(benchmark: Benchmark, data: Path) -> Path | None:
+    """The data set's folder: where it belongs, a little deeper, or `data` itself."""
     usual = data / benchmark.folder
-    for root in (usual, *sorted(usual.glob("*")), *sorted(data.glob(f"*/{benchmark.folder}")), data):
-        if all((root / entry).exists() for entry in benchmark.contents):
-            return root
-    raise FileNotFoundError(f"expected {usual}/ with {', '.join(benchmark.contents)}. {benchmark.source}.")
+    patterns = (f"{benchmark.folder}/*", f"*/{benchmark.folder}", f"*/train_val_images/{benchmark.folder}")
+    deeper = (root for pattern in patterns for root in sorted(data.glob(pattern)))
+    # Any folder of folders would pass for a set that has no metadata, so there the name must be right too.
+    itself = [data] if data.name == benchmark.folder or "*" not in benchmark.contents[0] else []
+    roots = chain([usual], deeper, itself)
+    return next((root for root in roots if all(any(root.glob(entry)) for entry in benchmark.contents)), None)
 
 
-def _known_classes(name: str, folders: list[Path]) -> list[int]:
-    """From the Semantic Shift Benchmark's split file. A pickle can run code, so its hash is checked first."""
-    file = next((f for folder in folders if (f := folder / "ssb_splits" / name).exists()), None)
-    if file is None:
-        try:
-            file = Path(pooch.retrieve(SPLITS_URL + name, SPLITS_SHA256[name], name, cache_dir() / "splits"))
-        except (OSError, ValueError) as error:
-            raise OSError(f"cannot download {SPLITS_URL + name}: save it in {folders[0] / 'ssb_splits'}/") from error
-    content = file.read_bytes()
-    if hashlib.sha256(content).hexdigest() != SPLITS_SHA256[name]:
-        raise ValueError(f"{file} is not the published split file: replace it with {SPLITS_URL + name}")
-    return pickle.loads(content)["known_classes"]
+def _get(benchmark: Benchmark, data: Path, download: bool) -> Path:
+    """Download a data set that is absent, or say what was expected and where to get it."""
+    usual, source = data / benchmark.folder, benchmark.source
+    expected = f"expected {usual}/ with {', '.join(benchmark.contents)}."
+    if isinstance(source, str):
+        raise FileNotFoundError(f"{expected} {source}.")
+    if usual.exists() or not download:
+        how = "Move that folder away" if usual.exists() else "Run without --dry-run"
+        raise FileNotFoundError(f"{expected} {how} to have it downloaded from {source.url}")
+    try:
+        fetch(source, usual)
+    except (OSError, ValueError) as error:
+        cause = "its checksum is wrong" if isinstance(error, ValueError) else type(error).__name__
+        raise OSError(f"{expected} Downloading it failed ({cause}): unpack {source.url} there") from error
+    return usual

@@ -1,5 +1,6 @@
 """A benchmark: images whose true classes are all known to us, and of which training is told a few."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
@@ -41,6 +42,20 @@ class Dataset:
         kept = list(rows)
         images, paths = [self.images[i] for i in kept], [self.paths[i] for i in kept]
         return replace(self, images=images, paths=paths, truth=self.truth[kept], labelled=self.labelled[kept])
+
+    def cut(self, per_class: int | None = None, class_share: float | None = None) -> Self:
+        """The first `class_share` of the known classes and of the new ones, and the first `per_class` of each."""
+        if per_class is not None and per_class < 10:
+            raise ValueError(f"per_class must be 10 or more, for a category to be found, not {per_class}")
+        if class_share is not None and not 0 < class_share <= 1:
+            raise ValueError(f"class_share must be above 0 and at most 1, not {class_share}")
+        kinds = (np.unique(self.truth[rows]) for rows in (self.is_old, ~self.is_old))
+        classes = [c for kind in kinds for c in kind[: math.ceil(len(kind) * (class_share or 1))]]
+        return self.subset(self.first_of_each(classes, per_class))
+
+    def first_of_each(self, classes: Iterable[int], count: int | None) -> np.ndarray:
+        """The rows of the first `count` images of each of these classes."""
+        return np.sort(np.concatenate([np.flatnonzero(self.truth == c)[:count] for c in classes]))
 
     def __len__(self) -> int:
         return len(self.truth)

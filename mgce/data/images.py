@@ -10,6 +10,12 @@ from PIL import Image, ImageOps
 ImageLike = str | os.PathLike | Image.Image | np.ndarray
 UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)  # what Pillow raises
 CROP_SHARE = 224 / 256  # of the short side
+SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif", ".jp2"}
+
+
+def is_image_file(path: Path) -> bool:
+    """By its name. Hidden files, such as the `._photo.jpg` that macOS leaves, are none."""
+    return path.suffix.lower() in SUFFIXES and not path.name.startswith(".")
 
 
 def digest(image: ImageLike) -> bytes:

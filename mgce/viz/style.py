@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import wraps
 from io import BytesIO
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import matplotlib
@@ -69,6 +70,12 @@ class Plot(Figure):
     def png(self) -> bytes:
         self.savefig(buffer := BytesIO(), format="png", dpi=100)
         return buffer.getvalue()
+
+    @styled
+    def save(self, stem: Path) -> None:
+        """As PNG and PDF. The PDF has no date, so the same figure is the same file."""
+        stem.with_name(f"{stem.name}.png").write_bytes(self.png())
+        self.savefig(stem.with_name(f"{stem.name}.pdf"), metadata={"CreationDate": None})
 
     def _repr_png_(self) -> bytes:
         return self.png()

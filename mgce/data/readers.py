@@ -1,0 +1,80 @@
+"""The benchmarks' official layouts. Each reader lists the training images in the set's own order."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.io import loadmat
+
+from mgce.data.images import ImageLike, is_image_file
+
+
+class Listing(NamedTuple):
+    paths: list[str]  # relative to the data set's folder
+    truth: np.ndarray  # class numbers
+    classes: list[str]
+    images: list[ImageLike] | None = None  # where they are no files
+
+
+def read_birds(root: Path) -> Listing:
+    """CUB and NABirds. The classes are those that have images, by their ids: NABirds lists its taxonomy too."""
+    files, labels = _column(root / "images.txt"), _column(root / "image_class_labels.txt")
+    train = files.index[_column(root / "train_test_split.txt")[files.index] == "1"]
+    ids = np.unique(labels.astype(int))
+    names = _column(root / "classes.txt")[ids.astype(str)]
+    return Listing(
+        [f"images/{file}" for file in files[train]], ids.searchsorted(labels[train].astype(int)), list(names)
+    )
+
+
+def read_cars(root: Path) -> Listing:
+    rows = loadmat(root / "devkit/cars_train_annos.mat", squeeze_me=True)["annotations"]
+    names = loadmat(root / "devkit/cars_meta.mat", squeeze_me=True)["class_names"]
+    return Listing([f"cars_train/{file}" for file in rows["fname"]], rows["class"].astype(int) - 1, list(names))
+
+
+def read_aircraft(root: Path) -> Listing:
+    variants = _column(root / "data/images_variant_trainval.txt")
+    names, truth = np.unique(variants.to_numpy(str), return_inverse=True)
+    return Listing([f"data/images/{image}.jpg" for image in variants.index], truth, names.tolist())
+
+
+def read_folders(root: Path, classes: Sequence[str] | None = None) -> Listing:
+    """Herbarium19 and iNaturalist: a folder per class, sorted as text."""
+    classes = classes or _folders(root)
+    files = [sorted(file.name for file in (root / name).iterdir() if is_image_file(file)) for name in classes]
+    paths = [f"{name}/{file}" for name, inside in zip(classes, files, strict=True) for file in inside]
+    return Listing(paths, np.repeat(np.arange(len(classes)), list(map(len, files))), list(classes))
+
+
+def read_imagenet100(root: Path) -> Listing:
+    wnids = _folders(root)
+    if len(wnids) == 100:
+        warnings.warn(f"{root} has 100 classes, which are taken to be the published ones", stacklevel=1)
+        return read_folders(root)
+    if len(wnids) != 1000:
+        raise ValueError(f"ImageNet-100 is drawn from 1,000 class folders, and there are {len(wnids):,}")
+    return read_folders(root, [wnids[i] for i in sorted(np.random.RandomState(0).choice(1000, 100, replace=False))])
+
+
+def read_cifar100(root: Path) -> Listing:
+    """Through torchvision, which unpickles the files only if their checksums are right."""
+    from torchvision.datasets import CIFAR100
+
+    at_root = type("CIFAR100", (CIFAR100,), {"base_folder": root.name})
+    cifar = at_root(root.parent)
+    paths = [f"train/{i:05d}" for i in range(len(cifar))]
+    return Listing(paths, np.array(cifar.targets), cifar.classes, list(cifar.data))
+
+
+def _column(file: Path) -> pd.Series:
+    """Lines of `ID VALUE`."""
+    lines = file.read_text(encoding="utf-8-sig").splitlines()
+    return pd.Series(dict(line.strip().split(maxsplit=1) for line in lines if line.strip()))
+
+
+def _folders(root: Path) -> list[str]:
+    return sorted(entry.name for entry in root.iterdir() if entry.is_dir() and not entry.name.startswith((".", "__")))

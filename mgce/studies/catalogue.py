@@ -1,0 +1,109 @@
+"""Every study, as data. To add one, add an entry to STUDIES.
+
+A variant is a dict of `Config` settings, with two more keys:
+    known_k: give the method the true number of classes.
+    readout: how the trained features become categories. The default is the method's own; see readouts.py.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+Variant = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Study:
+    title: str
+    paper: str | None  # the table or figure that it redraws
+    variants: dict[str, Variant]
+    plot: str = "scores"  # a key of PLOTS in viz/studies.py
+
+
+K = {"known_k": True}
+FROZEN = {"epochs": 0}
+GCD = {"crl": False, "classifier": False}
+DCCL = {"irl": False, "me": False}
+FULL = K | {"ratio": 0.6}  # the paper's ablations give K
+ONE = FULL | {"me": False}
+BASE, FINE, COARSE = 1, 0.6, 1 / 0.6
+
+STUDIES = {
+    "splits": Study("Labelled and unlabelled images", "Table 2", {}, "splits"),
+    "main": Study(
+        "MGCE beside baselines on the same bank",
+        "Tables 3-5",
+        {
+            "Frozen, k-means, K given": FROZEN | K | {"readout": "kmeans"},
+            "Frozen, Semi-Infomap, K given": FROZEN | K,
+            "GCD, K given": GCD | K | {"readout": "semi-kmeans"},
+            "SimGCD, K given": K | {"crl": False, "readout": "classifier"},
+            "DCCL, K given": DCCL | K,
+            "MGCE, K given": K,
+            "Frozen, k-means, K unknown": FROZEN | {"readout": "kmeans"},
+            "Frozen, Semi-Infomap, K unknown": FROZEN,
+            "GCD, K unknown": GCD | {"readout": "semi-kmeans"},
+            "DCCL, K unknown": DCCL,
+            "MGCE, K unknown": {},
+        },
+    ),
+    "components": Study(
+        "What each component adds",
+        "Table 6",
+        {
+            "DCCL: CRL": ONE | {"irl": False},
+            "I: IRL": FULL | {"crl": False},
+            "II: CRL + IRL": ONE,
+            "III: CRL + IRL + ME": FULL | {"cl": False},
+            "IV: CRL + IRL + ME + CL": FULL,
+        },
+    ),
+    "granularity": Study(
+        "One expert or three",
+        "Figs. 4, 5",
+        {"fine": FULL | {"scales": [FINE]}, "base": ONE, "coarse": FULL | {"scales": [COARSE]}, "all three": FULL},
+        "dynamics",
+    ),
+    "class-count": Study(
+        "The estimate of K",
+        "Table 7",
+        {"Frozen, Semi-Infomap": FROZEN, "GCD's search": GCD | {"readout": "semi-kmeans"}, "DCCL": DCCL, "MGCE": {}},
+        "counts",
+    ),
+    "heads": Study("Layers of an expert's head", "Table 8", {str(n): FULL | {"head_depth": n} for n in range(4)}),
+    "alpha": Study(
+        "α, the weight of the concept losses",
+        "Fig. 6",
+        {str(alpha): FULL | {"alpha": alpha} for alpha in (0.05, 0.1, 0.3, 0.5, 1)},
+        "sweep",
+    ),
+    "ratio": Study(
+        "R, the ratio of the experts' k",
+        "Fig. 7",
+        {str(ratio): K | {"ratio": ratio} for ratio in (0.2, 0.4, 0.6, 0.8, 1)},
+        "sweep",
+    ),
+    "experts": Study(
+        "Sets of experts",
+        "Table 9",
+        {
+            "base": ONE,
+            "base + coarse": FULL | {"scales": [BASE, COARSE]},
+            "base + fine": FULL | {"scales": [BASE, FINE]},
+            "all three": FULL,
+            "all three + coarser": FULL | {"scales": [BASE, FINE, COARSE, 1 / 0.4]},
+            "all three + finer": FULL | {"scales": [BASE, FINE, COARSE, 0.4]},
+        },
+    ),
+    "case-study": Study("Three look-alike classes", "Fig. 8", {"frozen": FROZEN, "MGCE": {}}, "case"),
+    "recipes": Study(
+        "The text, the authors' code, and our default",
+        None,
+        {
+            "paper": FULL | {"recipe": "paper"},
+            "authors, one granularity": K | {"recipe": "authors"},
+            "authors, three granularities": FULL | {"recipe": "authors"},
+            "mgce, one granularity": K | {"recipe": "mgce", "ratio": 1},
+            "mgce, three granularities": FULL | {"recipe": "mgce"},
+        },
+    ),
+}
