@@ -3,13 +3,19 @@
 import hashlib
 import pickle
 import shutil
+import tarfile
+from dataclasses import replace
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
 
 import numpy as np
 import pytest
 from scipy.io import savemat
+from torchvision.datasets import CIFAR100
 
 from mgce import load_dataset
-from mgce.data import benchmarks
+from mgce.data import benchmarks, downloads
 
 TRUTH = np.arange(24) % 4
 pytestmark = pytest.mark.filterwarnings("ignore:.*published split has")
@@ -32,9 +38,9 @@ def data(tmp_path, monkeypatch):
     savemat(cars / "devkit/cars_train_annos.mat", {"annotations": rows})
     savemat(cars / "devkit/cars_meta.mat", {"class_names": np.array(["a", "b b", "c", "d"], object)})
     content = pickle.dumps({"known_classes": [3, 1]})
-    for name in benchmarks.SPLITS_SHA256:
+    for name in downloads.SPLITS_SHA256:
         (root / "ssb_splits" / name).write_bytes(content)
-        monkeypatch.setitem(benchmarks.SPLITS_SHA256, name, hashlib.sha256(content).hexdigest())
+        monkeypatch.setitem(downloads.SPLITS_SHA256, name, hashlib.sha256(content).hexdigest())
     return root
 
 
@@ -87,12 +93,111 @@ def test_a_split_file_with_another_hash_is_never_unpickled(data, monkeypatch):
 
 def test_a_missing_split_file_is_downloaded_or_asked_for(data, tmp_path, monkeypatch):
     elsewhere = shutil.move(data / "ssb_splits", tmp_path / "downloads")
-    monkeypatch.setattr(benchmarks.pooch, "retrieve", lambda url, sha, name, folder: elsewhere / name)
+    monkeypatch.setattr(downloads.pooch, "retrieve", lambda url, sha, name, folder: elsewhere / name)
     assert load_dataset("cub", data).labelled.sum() == 6
-    monkeypatch.setattr(benchmarks.pooch, "retrieve", lambda *_: (tmp_path / "offline").read_bytes())
+    monkeypatch.setattr(downloads.pooch, "retrieve", lambda *_: (tmp_path / "offline").read_bytes())
     with pytest.raises(OSError, match=r"cannot download https://.*save it in .*ssb_splits"):
         load_dataset("cub", data)
 
 
 def test_the_demo_has_known_and_new_classes():
     assert repr(load_dataset("demo")) == "demo: 500 labelled and 1,500 unlabelled images; 5 of 10 classes are known"
+
+
+def class_folders(root, names, suffix="jpg"):
+    for name in names:
+        (root / name).mkdir(parents=True)
+        for file in (f"b.{suffix}", f"a.{suffix}", f"._a.{suffix}", "Thumbs.db"):
+            (root / name / file).touch()
+
+
+def test_aircraft_sorts_its_variants_and_keeps_their_slashes(data):
+    (root := data / "fgvc-aircraft-2013b/data/images").mkdir(parents=True)
+    variants = ["F/A-18", "707-320", "DC-3", "Boeing 717"] * 4
+    (root.parent / "images_variant_trainval.txt").write_text("".join(f"{i:07d} {v}\n" for i, v in enumerate(variants)))
+    dataset = load_dataset("aircraft", data)
+    assert dataset.classes == ["707-320", "Boeing 717", "DC-3", "F/A-18"]
+    assert (dataset.paths[1], dataset.truth[:4].tolist()) == ("data/images/0000001.jpg", [3, 0, 2, 1])
+    assert set(dataset.labels) == {None, "Boeing 717", "F/A-18"}
+
+
+def test_nabirds_knows_the_first_278_of_the_classes_that_have_images(tmp_path):
+    (root := tmp_path / "nabirds").mkdir()
+    ids = np.repeat(np.arange(800, 1100), 4)[::-1]  # 1000 must come after 999, not before 800
+    for name, values in {"images.txt": ids, "image_class_labels.txt": ids, "train_test_split.txt": ids * 0 + 1}.items():
+        (root / name).write_text("".join(f"ab-{i:x} {value}\n" for i, value in enumerate(values)))
+    (root / "classes.txt").write_text("".join(f"{i} Bird {i} (Adult male)\n" for i in range(1100)))
+    dataset = load_dataset("nabirds", tmp_path)
+    assert (dataset.n_classes, dataset.classes[0], dataset.labelled.sum()) == (300, "Bird 800 (Adult male)", 278 * 2)
+    assert ids[dataset.labelled].max() < 800 + 278
+
+
+def test_herbarium_numbers_its_folders_as_text(data, monkeypatch):
+    class_folders(data / "small-train", ["0", "1", "2", "10"])
+    (file := data / "ssb_splits/herbarium_19_class_splits.pkl").write_bytes(
+        pickle.dumps({"Old": [2], "New": [0, 1, 3]})
+    )
+    monkeypatch.setitem(downloads.SPLITS_SHA256, file.name, hashlib.sha256(file.read_bytes()).hexdigest())
+    dataset = load_dataset("herbarium19", data)
+    assert (dataset.paths[:3], set(dataset.labels)) == (["0/a.jpg", "0/b.jpg", "1/a.jpg"], {None, "10"})
+
+
+@pytest.mark.parametrize(
+    ("name", "n_known"), [("actinopterygii", 27), ("animalia", 39), ("fungi", 61), ("mollusca", 47), ("reptilia", 145)]
+)
+def test_inaturalist_knows_its_first_species(tmp_path, name, n_known):
+    class_folders(tmp_path / "train_val_images" / name.title(), [f"Genus s{i:03d}" for i in range(150)])
+    dataset = load_dataset(name, tmp_path)
+    assert (len(dataset), dataset.labelled.sum()) == (300, n_known)
+    assert n_known - 8 < dataset.truth[dataset.labelled].max() < n_known
+
+
+def test_imagenet100_draws_its_classes_from_a_thousand(tmp_path):
+    class_folders(tmp_path / "train", [f"n{i:08d}" for i in range(1000)], "JPEG")
+    dataset = load_dataset("imagenet100", tmp_path)
+    assert [int(name[1:]) for name in dataset.classes] == sorted(np.random.RandomState(0).choice(1000, 100, False))
+    assert (dataset.labelled.sum(), dataset.truth[dataset.labelled].max() < 50) == (50, True)
+    shutil.rmtree(tmp_path / "train/n00000999")
+    with pytest.raises(ValueError, match="there are 999"):
+        load_dataset("imagenet100", tmp_path)
+
+
+def test_cifar100_is_unpickled_only_with_its_checksums(tmp_path, monkeypatch):
+    (root := tmp_path / "cifar-100-python").mkdir()
+    planes = np.tile(np.repeat(np.uint8([10, 20, 30]), 1024), (200, 1))
+    batch = {"data": planes, "fine_labels": list(range(100)) * 2}
+    for name, content in {
+        "train": batch,
+        "test": batch,
+        "meta": {"fine_label_names": list(map(str, range(100)))},
+    }.items():
+        (root / name).write_bytes(pickle.dumps(content))
+    with pytest.raises(ValueError, match="is damaged"):
+        load_dataset("cifar100", tmp_path)
+    md5 = {file.name: hashlib.md5(file.read_bytes()).hexdigest() for file in root.iterdir()}
+    monkeypatch.setattr(CIFAR100, "train_list", [["train", md5["train"]]])
+    monkeypatch.setattr(CIFAR100, "test_list", [["test", md5["test"]]])
+    monkeypatch.setitem(CIFAR100.meta, "md5", md5["meta"])
+    dataset = load_dataset("cifar100", tmp_path)
+    assert (dataset.images[0][5, 5].tolist(), dataset.labelled.sum()) == ([10, 20, 30], 80)
+    assert dataset.truth[dataset.labelled].max() < 80
+
+
+def test_cub_downloads_itself_whole_or_not_at_all(data, tmp_path, monkeypatch):
+    with tarfile.open(archive := tmp_path / "cub.tgz", "w:gz") as tar:
+        tar.add(data / "CUB_200_2011", "CUB_200_2011")
+    shutil.rmtree(data / "CUB_200_2011")
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+        def load(md5):
+            source = downloads.Archive(f"http://127.0.0.1:{server.server_port}/cub.tgz", f"md5:{md5}")
+            monkeypatch.setitem(benchmarks.BENCHMARKS, "cub", replace(benchmarks.BENCHMARKS["cub"], source=source))
+            return load_dataset("cub", data)
+
+        with pytest.raises(OSError, match="its checksum is wrong"):
+            load("0" * 32)
+        assert not (data / "CUB_200_2011").exists()
+        assert len(load(hashlib.md5(archive.read_bytes()).hexdigest())) == 24
+        server.shutdown()

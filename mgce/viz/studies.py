@@ -52,7 +52,7 @@ def setting(table: pd.DataFrame) -> str:
     parts = [
         f"{each('dataset')} ({table.n_images.iloc[0]:,} images, {each('n_classes')} classes)",
         f"{each('backbone')} at {each('image_size')} px",
-        f"{each('views')} views, {each('epochs')} epochs",
+        f"{each('views')} views, {table.epochs.max()} epochs" + " (frozen: 0)" * (table.epochs.nunique() > 1),
         *([f"K {'given' if given.pop() else 'unknown'}"] if len(given) == 1 else []),
         f"{'-'.join(map(str, sorted({seeds.min(), seeds.max()})))} seed{'s' * int(seeds.max() > 1)}",
         each("device"),
