@@ -91,7 +91,7 @@ def measure(dataset: Dataset, config: Config, whole: bool) -> dict[str, Any]:
     bank = Bank(data.images, data.keys, trunk, config)
 
     step = Step(Network(vit, len(known), config).to(device), config)
-    seconds["algorithm_1"], (k, _) = timed(lambda: find_k(step.network, bank, y, config), device)
+    seconds["algorithm_1"], (k, _) = timed(lambda: find_k(embed(step.network, bank, config)[0], y, config), device)
     ks = expert_ks(k, config.expert_scales)
     seconds["embed"], (z, v) = timed(lambda: embed(step.network, bank, config), device)
     seconds["search"], table = timed(lambda: nearest(unit(z.cpu().numpy()), max(ks), device, config.search), device)

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from mgce.cluster.estimator import SemiInfomap
     from mgce.config import Config
+    from mgce.curate.discover import discover
+    from mgce.curate.review import Review
     from mgce.data.benchmarks import load_dataset
     from mgce.metrics import clustering_accuracy
     from mgce.model import MGCE
 
-__all__ = ["MGCE", "Config", "SemiInfomap", "clustering_accuracy", "load_dataset"]
+__all__ = ["MGCE", "Config", "Review", "SemiInfomap", "clustering_accuracy", "discover", "load_dataset"]
 
 # Names load on first use: Infomap's worker processes import this package and have no use for torch.
 _MODULES = {
@@ -18,6 +20,8 @@ _MODULES = {
     "Config": "config",
     "SemiInfomap": "cluster.estimator",
     "clustering_accuracy": "metrics",
+    "discover": "curate.discover",
+    "Review": "curate.review",
     "load_dataset": "data.benchmarks",
 }
 

@@ -30,12 +30,10 @@ class Bank:
     """`config.views` views of each image, from the cache. What the cache lacks is computed and added."""
 
     def __init__(self, images: Sequence[ImageLike], keys: list[bytes], trunk: Trunk, config: Config) -> None:
-        self.n_views, self.device = config.views if config.epochs else 1, config.device
-        name = f"v{LAYOUT}-{fingerprint(trunk)}-{trunk.heads}h-{config.image_size}px-{config.precision}"
-        store = Store(name, *trunk.shape)
+        self.n_views, self.device, store = _n_views(config), config.device, _store(trunk, config)
         by_key = dict(zip(keys, images, strict=True))
         if _missing(store, by_key, self.n_views):
-            with store_lock(name):
+            with store_lock(store.folder.name):
                 _fill(store, by_key, self.n_views, trunk, config)
 
         index = store.index()
@@ -97,7 +95,7 @@ class FreshCrops:
         self.trunk, self.config = trunk, config
         pairs = list(zip(images, keys, strict=True))
         trials = prefetch(
-            lambda pair: _try_views(pair[0], pair[1], [0], config.image_size), pairs, n_threads(config), 64
+            lambda pair: try_views(pair[0], pair[1], [0], config.image_size), pairs, n_threads(config), 64
         )
         self.readable = np.array([bool(crops) for crops in trials])
         self.images = [pair for pair, readable in zip(pairs, self.readable, strict=True) if readable]
@@ -119,12 +117,26 @@ class FreshCrops:
 Views = Bank | FreshCrops
 
 
+def missing_views(keys: Iterable[bytes], trunk: Trunk, config: Config) -> dict[bytes, list[int]]:
+    """What a bank of these images would have to compute."""
+    return _missing(_store(trunk, config), keys, _n_views(config))
+
+
+def _n_views(config: Config) -> int:
+    return config.views if config.epochs else 1
+
+
+def _store(trunk: Trunk, config: Config) -> Store:
+    name = f"v{LAYOUT}-{fingerprint(trunk)}-{trunk.heads}h-{config.image_size}px-{config.precision}"
+    return Store(name, *trunk.shape)
+
+
 def _missing(store: Store, keys: Iterable[bytes], n_views: int) -> dict[bytes, list[int]]:
     index = store.index()
     return {key: views for key in keys if (views := [v for v in range(n_views) if (key, v) not in index])}
 
 
-def _try_views(image: ImageLike, key: bytes, views: list[int], size: int) -> list[np.ndarray]:
+def try_views(image: ImageLike, key: bytes, views: list[int], size: int) -> list[np.ndarray]:
     """No crops for an unreadable image."""
     try:
         crops = read_views(image, key, views, size)
@@ -153,7 +165,7 @@ def _fill(store: Store, images: dict[bytes, ImageLike], n_views: int, trunk: Tru
     )
 
     def read(key: bytes) -> list[tuple[tuple[bytes, int], np.ndarray]]:
-        crops = _try_views(images[key], key, missing[key], config.image_size)
+        crops = try_views(images[key], key, missing[key], config.image_size)
         return [((key, view), crop) for view, crop in zip(missing[key], crops, strict=False)]
 
     size = 64 if config.device == "cpu" else 1024

@@ -39,6 +39,32 @@ def build_parser() -> Parser:
         command.add_argument("--known-k", action="store_true", help="give the method the true number of classes")
         add_settings(command)
 
+    usage = "mgce discover SOURCE --out DIR [--labels TABLE] [--n-categories K] [--trust] [settings]"
+    discover = commands.add_parser("discover", help="sort your own images into categories", usage=usage)
+    discover.add_argument(
+        "source", metavar="SOURCE", help="a folder whose subfolders name classes, or an .npy of vectors"
+    )
+    discover.add_argument("--out", metavar="DIR", required=True, help="the run folder; the same command resumes it")
+    discover.add_argument("--labels", metavar="TABLE", help="CSV, TSV or xlsx with the columns path and label")
+    discover.add_argument("--trust", action="store_true", help="also hide some known classes, and see them come back")
+    discover.set_defaults(command=run_discover)
+    add_settings(discover, "Here the recipe is plus, and epochs and views fit the number of images.")
+
+    usage = "mgce predict RUN FOLDER --out FILE.csv [settings]"
+    predict = commands.add_parser("predict", help="put new images in a run's categories", usage=usage)
+    predict.add_argument("run", metavar="RUN", help="a finished run folder")
+    predict.add_argument("source", metavar="FOLDER", help="of images; or an .npy, if the run was made from vectors")
+    predict.add_argument("--out", metavar="FILE.csv", required=True)
+    predict.set_defaults(command=run_predict)
+    add_settings(predict, "The others are the run's.", ["backbone", "device", "precision", "workers", "verbose"])
+
+    export = commands.add_parser("export", help="copy a run's images into a folder per category")
+    export.add_argument("run", metavar="RUN", help="a finished run folder")
+    export.add_argument("--out", metavar="DIR", required=True, help="a new or empty folder")
+    export.add_argument("--source", metavar="DIR", help="the images' folder, if it has moved")
+    export.add_argument("--link", action="store_true", help="make symbolic links, not copies")
+    export.set_defaults(command=run_export)
+
     usage = "mgce reproduce STUDY... --datasets NAME... --data DIR --out DIR [--seeds N] [options] [settings]"
     reproduce = commands.add_parser("reproduce", help="redraw the paper's tables and figures", usage=usage)
     reproduce.add_argument("studies", metavar="STUDY", nargs="+", help=", ".join(["all", *STUDIES]))
@@ -72,10 +98,11 @@ def build_parser() -> Parser:
     return parser
 
 
-def add_settings(parser: argparse.ArgumentParser) -> None:
+def add_settings(parser: argparse.ArgumentParser, note: str = "", only: Sequence[str] = ()) -> None:
     """A flag per Config field. Values stay text, and Config converts and checks them."""
-    group = parser.add_argument_group("settings", "Defaults are those of the mgce recipe on a CPU.")
-    for name, field in Config.__pydantic_fields__.items():  # type: ignore[attr-defined]
+    group = parser.add_argument_group("settings", f"In brackets, the mgce recipe's defaults on a CPU. {note}")
+    fields = Config.__pydantic_fields__  # type: ignore[attr-defined]
+    for name, field in ((name, fields[name]) for name in only or fields):
         choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ["X"]
         options: dict[str, Any] = {"metavar": "|".join(choices), "nargs": "+" if name == "scales" else None}
         if field.annotation is bool:
@@ -102,6 +129,32 @@ def run_train(dataset: str, data: str | None, out: str | None, known_k: bool, **
     print(MGCE(config).fit_dataset(images, out).summary())
     if out:
         print(f"The run is in {out}")
+
+
+def run_discover(out: str, **arguments: Any) -> None:
+    from mgce.curate.discover import discover
+
+    model = discover(out=out, **arguments)
+    print(model.summary(), _tally(model.assignments_), sep="\n")
+    print(f"Open {Path(out) / 'report.html'}" if model.config.report else f"The run is in {out}")
+
+
+def run_predict(out: str, **arguments: Any) -> None:
+    from mgce.curate.discover import predict
+
+    print(_tally(predict(out=out, **arguments)), f"Wrote {out}", sep="\n")
+
+
+def run_export(run: str, out: str, source: str | None, link: bool) -> None:
+    from mgce.curate.review import Review
+
+    print(f"{'Linked' if link else 'Copied'} {Review(run, source).export(out, link):,} images into {out}")
+
+
+def _tally(assignments: Any) -> str:
+    return "Images by status: " + ", ".join(
+        f"{n:,} {status}" for status, n in assignments.status.value_counts().items()
+    )
 
 
 def run_reproduce(executor: str, jobs: int | None, slurm: list[str], dry_run: bool, **arguments: Any) -> None:

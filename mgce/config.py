@@ -31,6 +31,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "inference": "unlabelled",
     },
     "authors": {"ratio": 1.0, "edges": "authors", "alignment": "authors"},
+    "plus": {"whiten": True, "threshold": 0.0, "smooth": 5, "polish": True, "hide_classes": True},
 }
 AUTHORS_K = {
     "cub": 14, "cars": 15, "nabirds": 10, "herbarium19": 19, "fungi": 31, "animalia": 106, "mollusca": 240,
@@ -55,7 +56,7 @@ GPU_DEFAULTS: dict[str, Any] = {"backbone": "dinov2-base", "views": 8, "epochs":
 class Config:
     """A setting that you give beats the recipe, which beats the preset, which beats the device's default."""
 
-    recipe: Literal["mgce", "paper", "authors"] = "mgce"
+    recipe: Literal["mgce", "paper", "authors", "plus"] = "mgce"
     """Which reading of the method fills in the settings that you leave out."""
     preset: str | None = None
     """The data set whose settings fill in those that you leave out."""
@@ -142,6 +143,16 @@ class Config:
     alpha_warmup: Share = 0.5
     """The share of training over which α rises from a tenth of its value."""
 
+    # Beyond the paper: the recipe plus
+    whiten: bool = False
+    """Damp the directions in which labelled classmates differ. It centres the features, so set threshold to 0."""
+    smooth: Annotated[int, Field(ge=0, le=64)] = 0
+    """Before the graph is built, move each image halfway to the mean of this many neighbours."""
+    polish: bool = False
+    """Refine Infomap's clusters by semi-supervised k-means. With K given, also split them until there are K."""
+    hide_classes: bool = False
+    """Choose k by how hidden known classes come back, in place of Algorithm 1."""
+
     # Optimisation
     batch_size: Annotated[int, Field(ge=2, le=4096)] = 128
     """Images in an instance batch, and in a concept batch."""
@@ -167,6 +178,8 @@ class Config:
     """Infomap processes and image-decoding threads. Left out, one per core."""
     verbose: bool = True
     """Show progress."""
+    report: bool = True
+    """Write report.html into the run folder."""
 
     @model_validator(mode="before")
     @classmethod

@@ -11,18 +11,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from mgce.beyond.polish import polish
+from mgce.beyond.space import Space, make_space
 from mgce.cluster.communities import by_size, infomap_each
 from mgce.cluster.graph import EdgeRule, knn_graph
-from mgce.cluster.neighbours import Neighbours, nearest, unit
+from mgce.cluster.neighbours import unit
 from mgce.config import Config
 
 
 class Clustering(NamedTuple):
-    """What the experts make of the images. The last three fields are the first expert's, for inference."""
+    """What the experts make of the images. The last two fields are the first expert's, for inference."""
 
     concepts: np.ndarray  # [E, N]
-    vectors: np.ndarray  # [N, D] what its graph was built on, of unit length
-    table: Neighbours
+    space: Space  # the vectors that its graph was built on, and their k nearest
     modules: np.ndarray  # [N] Infomap's answer, with nothing dropped
 
 
@@ -38,14 +39,16 @@ def expert_ks(k: int, scales: tuple[float, ...]) -> list[int]:
 def generate_concepts(z: Tensor, v: Tensor, y: np.ndarray, k: int, config: Config) -> Clustering:
     """Semi-Infomap for every expert, from features z [N, D] or their projections v [E, N, D]."""
     ks = expert_ks(k, config.expert_scales)
-    spaces = [unit(x.cpu().numpy()) for x in (v if config.graph_on == "projection" else [z])]
-    tables = [nearest(x, max(ks), config.device, config.search) for x in spaces]  # on z, one serves all
-    jobs = [(expert % len(tables), k_r) for expert, k_r in enumerate(ks)]
+    sources = v if config.graph_on == "projection" else [z]  # on z, one neighbour search serves all
+    spaces = [make_space(unit(x.cpu().numpy()), y, max(ks), config) for x in sources]
+    jobs = [(expert % len(spaces), k_r) for expert, k_r in enumerate(ks)]
     distinct = sorted(set(jobs), key=lambda job: -job[1])  # the slowest first
-    graphs = (knn_graph(tables[space], k_r, y, edge_rule(config)) for space, k_r in distinct)
+    graphs = (knn_graph(spaces[space].table, k_r, y, edge_rule(config)) for space, k_r in distinct)
     modules = dict(zip(distinct, infomap_each(graphs, config.seed, config.workers), strict=True))
-    concepts = np.stack([by_size(modules[job], config.min_concept_size) for job in jobs])
-    return Clustering(concepts, spaces[0], tables[0].first(ks[0]), modules[jobs[0]])
+    concepts = [by_size(modules[job], config.min_concept_size) for job in jobs]
+    if config.polish:
+        concepts = [polish(spaces[space], y, own) for (space, _), own in zip(jobs, concepts, strict=True)]
+    return Clustering(np.stack(concepts), spaces[0]._replace(table=spaces[0].table.first(ks[0])), modules[jobs[0]])
 
 
 def prototypes(v: Tensor, concepts: Tensor) -> tuple[Tensor, Tensor]:

@@ -14,7 +14,7 @@ from mgce.bank import Bank, FreshCrops, Views
 from mgce.cluster.estimator import check_count, shortfall
 from mgce.config import Config
 from mgce.data.collection import Collection
-from mgce.experts import expert_ks
+from mgce.experts import expert_ks, generate_concepts
 from mgce.inference import Partition, infer, support
 from mgce.metrics import clustering_accuracy, count_error, fraction
 from mgce.network import Network
@@ -23,7 +23,7 @@ from mgce.record import Record, Score
 from mgce.runs import CHECKPOINT, Run, write_json
 from mgce.step import Step
 from mgce.tables import assignment_table, category_names, spread
-from mgce.train import Epoch, find_k, steps_per_epoch, train
+from mgce.train import Epoch, embed, find_k, steps_per_epoch, train
 
 
 def check_labels(y: np.ndarray, config: Config) -> None:
@@ -56,12 +56,48 @@ def fit_run(
     if folder:
         write_json(folder / "config.json", manifest)  # only now: a run that never began must not own the folder
     last, partition = _train(step, views, y, record, score, folder / CHECKPOINT if folder else None)
+    run = _finish(data, readable, truth, manifest, config, record, last, partition)
+    run.tensors |= {f"network.{name}": tensor.cpu() for name, tensor in step.network.state_dict().items()}
+    if Path(config.backbone).is_file() and not config.preset:  # no other machine could find it by name
+        run.tensors |= {f"vit.{name}": tensor.cpu().contiguous() for name, tensor in vit.state_dict().items()}
+    return run
+
+
+def cluster_run(
+    data: Collection,
+    truth: list[str | None] | None,
+    x: np.ndarray,
+    config: Config,
+    manifest: dict[str, Any],
+    started: float,
+) -> Run:
+    """A run with no network: the vectors x [N, D] are the frozen features."""
+    readable, z, record = np.ones(len(x), bool), torch.from_numpy(x), Record(config, started)
+    y, known = data.numbered(readable)
+    record.k, record.k_scores = find_k(z, y, config)
+    clustering = generate_concepts(z, z[None], y, record.k, config)
+    epoch, partition = Epoch(0, z, clustering, {}), infer(clustering, y, config)
+    record.add(epoch, partition, None if truth is None else scorer(np.array(truth), y, known))
+    return _finish(data, readable, truth, manifest, config, record, epoch, partition)
+
+
+def _finish(
+    data: Collection,
+    readable: np.ndarray,
+    truth: list[str | None] | None,
+    manifest: dict[str, Any],
+    config: Config,
+    record: Record,
+    last: Epoch,
+    partition: Partition,
+) -> Run:
+    y, known = data.numbered(readable)
     if advice := shortfall(partition.n_categories, config.n_categories):
         warnings.warn(advice, stacklevel=1)
 
     assert last.clustering is not None
-    _, vectors, table, _ = last.clustering
-    categories = partition.categories
+    space, categories = last.clustering.space, partition.categories
+    table = space.unsmoothed_table.first(expert_ks(record.k, config.expert_scales)[0])
     confidence = support(table.cosine, categories[table.ids], categories[:, None])
     names = category_names(known, categories.max() + 1)
     metrics = {
@@ -78,16 +114,17 @@ def fit_run(
         "frozen_n_categories": record.rows[0]["n_categories"],
         "seconds": round(record.seconds, 1),
     }
-    if score and truth:
-        scores = score(partition)
+    if truth:
+        scores = scorer(np.array(truth)[readable], y, known)(partition)
         scores |= {f"frozen_{name}": record.rows[0][name] for name in scores}
         scores |= {
             "n_classes": len(set(truth)),
             "count_error": count_error(partition.n_categories, len(set(truth))),
         }
         metrics |= {name: None if math.isnan(value) else value for name, value in scores.items()}
-    tensors = {f"network.{name}": tensor.cpu() for name, tensor in step.network.state_dict().items()}
-    tensors |= {"vectors": torch.from_numpy(vectors).half(), "categories": torch.from_numpy(categories)}
+    arrays = {"vectors": space.unsmoothed.astype(np.float16), "categories": categories, "bar": np.array([space.bar])}
+    arrays |= {f"metric.{name}": array for name, array in (space.metric._asdict() if space.metric else {}).items()}
+    tensors = {name: torch.from_numpy(array).contiguous() for name, array in arrays.items()}
     return Run(
         manifest,
         assignment_table(data.paths, readable, categories, confidence, y >= 0, names, len(known)),
@@ -108,7 +145,7 @@ def _train(
         record.resume(checkpoint, step)
         say(f"Resuming after epoch {len(record.rows) - 1} of {config.epochs}.", config.verbose)
     else:
-        record.k, record.k_scores = find_k(step.network, views, y, config)
+        record.k, record.k_scores = find_k(embed(step.network, views, config)[0], y, config)
     start, steps = max(len(record.rows) - 1, 0), steps_per_epoch(len(y), config)
     shown = config.verbose and config.epochs > 0
     with bar("training", config.epochs * steps, shown, initial=start * steps, unit="step", smoothing=0) as progress:

@@ -1,9 +1,11 @@
 """The MGCE estimator: fit, predict, save, load."""
 
+import json
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -11,6 +13,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import ArrayLike
 from sklearn.exceptions import NotFittedError
 from timm.models.vision_transformer import VisionTransformer
 
@@ -21,14 +24,26 @@ from mgce.config import Config, make_config
 from mgce.data.collection import Collection, as_name, one_each
 from mgce.data.dataset import Dataset
 from mgce.data.images import ImageLike
-from mgce.fitting import check_labels, fit_run
-from mgce.inference import place
+from mgce.data.vectors import check_vectors
+from mgce.fitting import check_labels, cluster_run, fit_run
+from mgce.forecast import clustering_seconds, expected_seconds, in_words
 from mgce.network import Network
-from mgce.progress import bar, say
-from mgce.runs import MACHINE, Run, claim, is_finished, make_manifest, stored_settings
+from mgce.placing import place_all
+from mgce.progress import say
+from mgce.runs import (
+    CHECKPOINT,
+    MACHINE,
+    REPORT,
+    TRUST,
+    Run,
+    claim,
+    is_finished,
+    make_manifest,
+    stored_settings,
+    write_whole,
+)
 from mgce.summary import summarise
-from mgce.tables import assignment_table
-from mgce.weights import fingerprint, load_vit
+from mgce.weights import fingerprint, from_weights, load_vit
 
 Folder = str | os.PathLike
 
@@ -46,6 +61,7 @@ class MGCE:
             raise ValueError("a Config has its recipe and preset filled in already: give them to Config")
         self.config = make_config(**(vars(config) if config else {}) | settings)
         self._run: Run | None = None
+        self._images: list[ImageLike] = []
 
     def fit(
         self,
@@ -67,27 +83,62 @@ class MGCE:
         """
         started, config = time.monotonic(), self.config
         data = Collection.of(images, labels, paths)
-        check_labels(data.numbered(np.ones(len(data.images), bool))[0], config)
-        classes = None if truth is None else list(map(as_name, one_each("truth", truth, len(data.images))))
-        if classes and None in classes:
-            raise ValueError(f"truth must name the class of every image, and lacks image {classes.index(None)}")
-
+        classes = _checked_truth(data, truth, config)
         vit = load_vit(config.backbone, config.image_size)
-        manifest = make_manifest(
-            config, {"images or labels": data.fingerprint(classes), "weights": fingerprint(vit.blocks)}
-        )
+        fingerprints = {"images or labels": data.fingerprint(classes), "weights": fingerprint(vit.blocks)}
+        manifest = make_manifest(config, fingerprints)
+
+        def work(folder: Path | None) -> Run:
+            if config.verbose and not config.preset:
+                resumed = " or less" if folder and (folder / CHECKPOINT).exists() else ""
+                say(
+                    f"Expected time on {config.device}: {in_words(expected_seconds(data, vit, config))}{resumed}.", True
+                )
+            return fit_run(data, classes, vit, config, manifest, folder, started)
+
+        self._fit(work, manifest, out, data.images)
+        self._vit = vit
+        return self
+
+    def fit_vectors(
+        self,
+        vectors: ArrayLike,
+        labels: Iterable[Any] | None = None,
+        *,
+        out: Folder | None = None,
+        paths: Iterable[str] | None = None,
+        truth: Iterable[Any] | None = None,
+    ) -> Self:
+        """fit() on vectors [N, D] from any model. Nothing trains, so `epochs` becomes 0."""
+        started, x = time.monotonic(), unit(check_vectors(vectors))
+        self.config = config = replace(self.config, epochs=0, graph_on="backbone")
+        data = Collection.of_vectors(x, labels, paths)
+        classes = _checked_truth(data, truth, config)
+        manifest = make_manifest(config, {"images or labels": data.fingerprint(classes)}, "vectors")
+
+        def work(_: Path | None) -> Run:
+            say(f"Expected time: {in_words(clustering_seconds(len(x), config))}.", config.verbose)
+            return cluster_run(data, classes, x, config, manifest, started)
+
+        self._fit(work, manifest, out, [])
+        return self
+
+    def _fit(
+        self, work: Callable[[Path | None], Run], manifest: dict[str, Any], out: Folder | None, images: list[ImageLike]
+    ) -> None:
         folder = None if out is None else Path(out).expanduser()
         with claim(folder, manifest) if folder else nullcontext():
             if folder and is_finished(folder):
-                say(f"{folder} holds this run, finished: loading it.", config.verbose)
+                say(f"{folder} holds this run, finished: loading it.", self.config.verbose)
                 self._run = Run.read(folder)
             else:
-                self._run = fit_run(data, classes, vit, config, manifest, folder, started)
+                self._run = work(folder)
                 if folder:
                     self._run.write(folder)
         vars(self).pop("network_", None)
-        self._vit = vit
-        return self
+        self._images = images
+        if folder and self.config.report and not (folder / REPORT).exists():
+            self.write_report(folder)
 
     def fit_dataset(self, dataset: Dataset, out: Folder | None = None) -> Self:
         """fit() on a benchmark, scored against its true classes."""
@@ -97,23 +148,27 @@ class MGCE:
     @torch.no_grad()
     def predict(self, images: Iterable[ImageLike], *, paths: Iterable[str] | None = None) -> pd.DataFrame:
         """Put new images in a known or a discovered category, or call them outliers. Columns as `assignments_`."""
-        run, config, data = self.run_, self.config, Collection.of(images, paths=paths)
-        vectors, categories = run.tensors["vectors"].float().numpy(), run.tensors["categories"].numpy()
-        network, k = self.network_, run.metrics["expert_k"][0]
+        network, config, data = self.network_, self.config, Collection.of(images, paths=paths)
         crops = FreshCrops(data.images, data.keys, Trunk(self._vit).to(config.device), config)
         pieces = (np.arange(i, min(i + 64, len(crops))) for i in range(0, len(crops), 64))
-        placed = []
-        with bar("predicting", len(crops), config.verbose, unit="image", leave=False) as progress:
+
+        def features() -> Iterator[np.ndarray]:
             for tokens in crops.stream((piece, np.zeros_like(piece)) for piece in pieces):
                 for row, cls in zip(tokens.rows, tokens.cls, strict=True):  # one by one: no batch can sway an answer
                     z = network.last(Tokens(tokens.store, row[None], cls[None]))
-                    x = network.expert_heads(z)[0] if config.graph_on == "projection" else z
-                    placed.append(place(unit(x.cpu().numpy())[0], vectors, categories, k, config))
-                    progress.update()
-        found, confidence = np.reshape(placed, (-1, 2)).T
-        known, labelled = run.names["known"], np.zeros(len(crops), bool)
-        names = known + run.names["new"]
-        return assignment_table(data.paths, crops.readable, found.astype(int), confidence, labelled, names, len(known))
+                    yield unit((network.expert_heads(z)[0] if config.graph_on == "projection" else z).cpu().numpy())[0]
+
+        return place_all(self.run_, features(), data.paths, crops.readable, config)
+
+    def predict_vectors(self, vectors: ArrayLike, *, paths: Iterable[str] | None = None) -> pd.DataFrame:
+        """predict(), after fit_vectors(), on vectors [N, D] from the same model."""
+        x, width = unit(check_vectors(vectors)), self.embeddings_.shape[1]
+        if self.run_.manifest["input"] != "vectors":
+            raise ValueError("this run was made from images, so it places images and not vectors")
+        if x.shape[1] != width:
+            raise ValueError(f"the run's vectors have {width} numbers each, and these have {x.shape[1]}")
+        called = Collection.of_vectors(x, paths=paths).paths
+        return place_all(self.run_, x, called, np.ones(len(x), bool), self.config)
 
     def save(self, folder: Folder) -> None:
         """Write the run folder. One that holds anything else is refused."""
@@ -121,6 +176,18 @@ class MGCE:
         with claim(folder, self.run_.manifest):
             if not is_finished(folder):
                 self.run_.write(folder)
+        if self.config.report and not (folder / REPORT).exists():
+            self.write_report(folder)
+
+    def write_report(self, folder: Folder) -> None:
+        """Write report.html. After load(), its thumbnails come from where the images were."""
+        from mgce.viz.report import render  # here, since training needs no plotting
+
+        run, folder, images = self.run_, Path(folder).expanduser(), self._images
+        if not images and run.manifest["input"] == "images":
+            images = [Path(run.manifest.get("source", "."), path) for path in run.assignments.path]
+        page = render(run, images, json.loads((folder / TRUST).read_bytes()) if (folder / TRUST).exists() else None)
+        write_whole(folder / REPORT, lambda path: path.write_text(page, encoding="utf-8", errors="replace"))
 
     @classmethod
     def load(cls, folder: Folder, **settings: Any) -> Self:
@@ -172,6 +239,11 @@ class MGCE:
 
     @cached_property
     def _vit(self) -> VisionTransformer:
+        if self.run_.manifest["input"] == "vectors":
+            raise ValueError("this run was made from vectors, so it places vectors (an .npy file) and not images")
+        inside = {name.removeprefix("vit."): t for name, t in self.run_.tensors.items() if name.startswith("vit.")}
+        if inside and self.config.backbone == self.run_.manifest["backbone"]:
+            return from_weights(inside, self.config.image_size)
         vit = load_vit(self.config.backbone, self.config.image_size)
         if fingerprint(vit.blocks) != self.run_.manifest["fingerprints"]["weights"]:
             raise ValueError(f"backbone {self.config.backbone!r} does not hold the weights that this run started from")
@@ -183,3 +255,11 @@ class MGCE:
             "preset": None,
         }
         return f"MGCE({', '.join(f'{k}={v!r}' for k, v in vars(self.config).items() if v != defaults[k])})"
+
+
+def _checked_truth(data: Collection, truth: Iterable[Any] | None, config: Config) -> list[str | None] | None:
+    check_labels(data.numbered(np.ones(len(data.paths), bool))[0], config)
+    classes = None if truth is None else list(map(as_name, one_each("truth", truth, len(data.paths))))
+    if classes and None in classes:
+        raise ValueError(f"truth must name the class of every image, and lacks image {classes.index(None)}")
+    return classes

@@ -20,11 +20,11 @@ from safetensors.torch import save
 from torch import Tensor
 
 from mgce.config import Config, make_config
-from mgce.tables import read_assignments, write_assignments
+from mgce.tables import read_assignments, write_table
 
 FORMAT_VERSION = 1
-CHECKPOINT, LOCK = "checkpoint.safetensors", ".lock"
-MACHINE = {"device", "precision", "search", "cuda_graph", "workers", "verbose"}  # may differ within one run
+CHECKPOINT, LOCK, REPORT, TRUST = "checkpoint.safetensors", ".lock", "report.html", "trust.json"
+MACHINE = {"device", "precision", "search", "cuda_graph", "workers", "verbose", "report"}  # may differ within a run
 LIBRARIES = ("mgce", "torch", "timm", "infomap", "numpy", "pillow")
 
 
@@ -44,10 +44,10 @@ class Run:
     def write(self, folder: Path) -> None:
         """metrics.json comes last: it marks the run as finished."""
         write_json(folder / "config.json", self.manifest)
-        _replace(folder / "assignments.csv", lambda path: write_assignments(self.assignments, path))
-        _replace(folder / "history.csv", lambda path: self.history.to_csv(path, index=False))
-        _replace(folder / "trace.npz", lambda path: np.savez_compressed(path, allow_pickle=False, **self.trace))
-        _replace(folder / "embeddings.npy", lambda path: np.save(path, self.embeddings))
+        write_whole(folder / "assignments.csv", lambda path: write_table(self.assignments, path))
+        write_whole(folder / "history.csv", lambda path: self.history.to_csv(path, index=False))
+        write_whole(folder / "trace.npz", lambda path: np.savez_compressed(path, allow_pickle=False, **self.trace))
+        write_whole(folder / "embeddings.npy", lambda path: np.save(path, self.embeddings))
         write_tensors(folder / "model.safetensors", self.tensors, self.names)
         write_json(folder / "metrics.json", self.metrics)
         (folder / CHECKPOINT).unlink(missing_ok=True)
@@ -74,11 +74,12 @@ class Run:
             raise ValueError(f"a file of the run in {folder} is damaged: {error}") from error
 
 
-def make_manifest(config: Config, fingerprints: dict[str, str]) -> dict[str, Any]:
+def make_manifest(config: Config, fingerprints: dict[str, str], kind: str = "images") -> dict[str, Any]:
     versions = {name: version(name) for name in LIBRARIES} | {"faiss": faiss.__version__}
     manifest = {
         "format_version": FORMAT_VERSION,
         **vars(config),
+        "input": kind,
         "fingerprints": fingerprints,
         "versions": versions,
     }
@@ -143,19 +144,19 @@ def _check_owner(folder: Path, manifest: dict[str, Any]) -> None:
     differences = differences or [
         f"its {name} differ"
         for name, value in manifest["fingerprints"].items()
-        if stored["fingerprints"][name] != value
+        if stored["fingerprints"].get(name) != value
     ]
     if differences:
         raise FileExistsError(f"{folder} holds another run ({'; '.join(differences[:3])}): choose another --out")
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
-    _replace(path, lambda temporary: temporary.write_text(json.dumps(content, indent=2) + "\n"))
+    write_whole(path, lambda temporary: temporary.write_text(json.dumps(content, indent=2) + "\n"))
 
 
 def write_tensors(path: Path, tensors: dict[str, Tensor], header: dict[str, Any]) -> None:
     """Not by save_file, whose files only their owner may read."""
-    _replace(path, lambda temporary: temporary.write_bytes(save(tensors, {"mgce": json.dumps(header)})))
+    write_whole(path, lambda temporary: temporary.write_bytes(save(tensors, {"mgce": json.dumps(header)})))
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -167,7 +168,7 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
         raise ValueError(f"cannot read {path}: {error}") from error
 
 
-def _replace(path: Path, write: Callable[[Path], object]) -> None:
+def write_whole(path: Path, write: Callable[[Path], object]) -> None:
     """The file appears whole or not at all."""
     temporary = path.with_name(f".{path.name}")
     write(temporary)

@@ -1,13 +1,22 @@
 """A finished run in a few lines of text."""
 
+from pathlib import Path
+
 from mgce.runs import Run
+
+
+def describe_setting(run: Run) -> str:
+    c = run.manifest
+    source = f"{Path(c['backbone']).name} at {c['image_size']} px, {c['views'] or 'fresh'} views, {c['epochs']} epochs"
+    if c.get("input") == "vectors":
+        source = f"vectors of {run.embeddings.shape[1]} numbers, no training"
+    return f"{c['recipe']} recipe, {source}, seed {c['seed']}, {c['device']}, {run.metrics['seconds']:.0f} s"
 
 
 def summarise(run: Run) -> str:
     c, m = run.manifest, run.metrics
     lines = [
-        f"{c['recipe']} recipe, {c['backbone']} at {c['image_size']} px, {c['views'] or 'fresh'} views, "
-        f"{c['epochs']} epochs, seed {c['seed']}, {c['device']}, {m['seconds']:.0f} s",
+        describe_setting(run),
         f"Experts: k = {', '.join(map(str, m['expert_k']))} found {', '.join(map(str, m['expert_concepts']))} concepts",
     ]
     if "all" in m:

@@ -1,5 +1,6 @@
 """assignments.csv: building it, and writing and reading it so that names stay text."""
 
+import re
 from collections.abc import Sequence
 from itertools import count, islice
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-TEXT = ["path", "category"]
+TEXT = ["path", "category", "label"]
 FORMULA = r"^('*[=+\-@\t\r])"  # a spreadsheet would run a cell that starts so
 
 
@@ -47,12 +48,19 @@ def spread(values: np.ndarray, readable: np.ndarray, fill: object, axis: int = 0
     return full
 
 
-def write_assignments(table: pd.DataFrame, path: Path) -> None:
+def write_table(table: pd.DataFrame, path: Path, encoding: str = "utf-8") -> None:
     """An apostrophe goes before whatever a spreadsheet would take for a formula."""
-    guarded = table.assign(**{name: table[name].str.replace(FORMULA, r"'\1", regex=True) for name in TEXT})
-    guarded.to_csv(path, index=False, lineterminator="\r\n", errors="surrogateescape")
+    guarded = {name: table[name].str.replace(FORMULA, r"'\1", regex=True) for name in table.columns.intersection(TEXT)}
+    table.assign(**guarded).to_csv(
+        path, index=False, encoding=encoding, lineterminator="\r\n", errors="surrogateescape"
+    )
+
+
+def unguard(text: str) -> str:
+    """Takes off the apostrophe that write_table put on."""
+    return re.sub("^'" + FORMULA[1:], r"\1", text)
 
 
 def read_assignments(path: Path) -> pd.DataFrame:
     table = pd.read_csv(path, dtype=dict.fromkeys(TEXT, str), keep_default_na=False, encoding_errors="surrogateescape")
-    return table.assign(**{name: table[name].str.replace("^'" + FORMULA[1:], r"\1", regex=True) for name in TEXT})
+    return table.assign(path=table.path.map(unguard), category=table.category.map(unguard))

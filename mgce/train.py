@@ -15,8 +15,10 @@ from torch import Tensor
 from mgce import sampling
 from mgce.backbone import mixed_precision
 from mgce.bank import Request, Views
+from mgce.beyond.hidden_k import choose_k_by_hiding
+from mgce.beyond.space import make_space
 from mgce.cluster.choose_k import LARGEST_K, choose_k
-from mgce.cluster.neighbours import nearest, unit
+from mgce.cluster.neighbours import unit
 from mgce.config import Config
 from mgce.experts import Clustering, edge_rule, generate_concepts, prototypes
 from mgce.network import Network
@@ -123,14 +125,16 @@ def embed(network: Network, views: Views, config: Config) -> tuple[Tensor, Tenso
     return torch.cat(z), torch.cat(v, 1)
 
 
-def find_k(network: Network, views: Views, y: np.ndarray, config: Config) -> tuple[int, list[list[float]]]:
-    """The given k, or Algorithm 1's on the frozen features, with the scores of its candidates."""
+def find_k(z: Tensor, y: np.ndarray, config: Config) -> tuple[int, list[list[float]]]:
+    """The given k, or Algorithm 1's on the frozen features z [N, D], with the scores of its candidates."""
     if config.k != "auto":
         return config.k, []
-    z, _ = embed(network, views, config)
-    table = nearest(unit(z.cpu().numpy()), LARGEST_K, config.device, config.search)
-    k, scores = choose_k(
-        table, y, edge_rule(config), use_labels=config.labels_in_search, min_size=config.min_concept_size,
-        seed=config.seed, workers=config.workers, verbose=config.verbose,
-    )  # fmt: skip
+    x = unit(z.cpu().numpy())
+    if config.hide_classes:
+        k, scores = choose_k_by_hiding(x, y, config)
+    else:
+        k, scores = choose_k(
+            make_space(x, y, LARGEST_K, config).table, y, edge_rule(config), use_labels=config.labels_in_search,
+            min_size=config.min_concept_size, seed=config.seed, workers=config.workers, verbose=config.verbose,
+        )  # fmt: skip
     return k, scores.to_numpy().tolist()

@@ -31,9 +31,9 @@ def load_vit(backbone: str, image_size: int) -> VisionTransformer:
             file = hf_hub_download(HUB_FILES[backbone], "model.safetensors")
         except Exception as error:  # the hub's client has no common base for its errors
             raise _no_download(HUB_FILES[backbone]) from error
-        return _from_file(Path(file), image_size)
+        return from_weights(Path(file), image_size)
     if (path := Path(backbone)).is_file():
-        return _from_file(path, image_size)
+        return from_weights(path, image_size)
     return _from_timm(TIMM_NAMES.get(backbone, backbone), image_size)
 
 
@@ -63,11 +63,14 @@ def _from_timm(name: str, image_size: int) -> VisionTransformer:
         raise _no_download(outline.pretrained_cfg.get("hf_hub_id") or name) from error
 
 
-def _from_file(path: Path, image_size: int) -> VisionTransformer:
+def from_weights(weights: Path | dict[str, Tensor], image_size: int) -> VisionTransformer:
     """A plain ViT or a DINOv2, in timm's, Meta's or transformers' names. Its shapes give the architecture."""
-    refusal = ValueError(f"{path} does not hold the weights of a plain ViT or a DINOv2 (.safetensors or .pth)")
+    where = weights if isinstance(weights, Path) else "the run"
+    refusal = ValueError(f"{where} does not hold the weights of a plain ViT or a DINOv2 (.safetensors or .pth)")
     try:
-        state = _in_timm_names(timm.models.load_state_dict(str(path), weights_only=True))
+        if isinstance(weights, Path):
+            weights = timm.models.load_state_dict(str(weights), weights_only=True)
+        state = _in_timm_names(weights)
         width, _, patch, _ = state["patch_embed.proj.weight"].shape
         hidden = len(state["blocks.0.mlp.fc1.weight"])
     except Exception as error:  # a damaged file fails in as many ways as there are readers

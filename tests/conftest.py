@@ -48,14 +48,14 @@ def tiny(tmp_path_factory):
     path = tmp_path_factory.mktemp("weights") / "tiny.safetensors"
     save_file(vit.state_dict(), path)
     sizes = {"image_size": 32, "hidden_dim": 32, "batch_size": 32, "views": 2, "epochs": 2, "k": 10, "lr": 0.005}
-    return {"backbone": str(path), **sizes, "device": "cpu", "precision": "float32", "verbose": False}
+    return {"backbone": str(path), **sizes, "device": "cpu", "precision": "float32", "verbose": False, "report": False}
 
 
 @pytest.fixture(scope="session")
 def flags(tiny):
     """`tiny`, for the command line."""
-    pairs = ((f"--{name.replace('_', '-')}", str(value)) for name, value in tiny.items() if name != "verbose")
-    return [word for pair in pairs for word in pair]
+    pairs = ((f"--{name.replace('_', '-')}", str(value)) for name, value in tiny.items() if value is not False)
+    return [word for pair in pairs for word in pair] + ["--no-report"]
 
 
 @pytest.fixture(scope="session")

@@ -11,7 +11,7 @@ import pytest
 from filelock import FileLock
 
 from mgce import MGCE, fitting
-from mgce.tables import read_assignments, write_assignments
+from mgce.tables import read_assignments, write_table
 
 FILES = {
     "config.json",
@@ -125,6 +125,6 @@ def test_a_killed_run_resumes_to_the_same_result(tiny, photos, tmp_path, capsys,
 def test_names_stay_text_and_read_back_unchanged(tmp_path):
     names = ["=1+1", "+a", "-b", "@c", "'=d", "'e", "NA", "None", "007", "", 'é,"鳥"', "a\nb", "\rc", " <script> "]
     table = pd.DataFrame({"path": names, "category": names, "status": "known", "confidence": 0.5})
-    write_assignments(table, tmp_path / "t.csv")
+    write_table(table, tmp_path / "t.csv")
     assert not pd.read_csv(tmp_path / "t.csv", keep_default_na=False).category.str.match("[=+@\r-]").any()
     pd.testing.assert_frame_equal(read_assignments(tmp_path / "t.csv"), table)

@@ -42,7 +42,7 @@ class Lesson:
         **settings: Any,
     ) -> None:
         self.data = load_dataset(dataset, data).cut(per_class, class_share)
-        given = {"preset": dataset, "backbone": backbone, "epochs": epochs, "seed": seed} | settings
+        given = {"preset": dataset, "backbone": backbone, "epochs": epochs, "seed": seed, "report": False} | settings
         self.settings: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
         self.config, self.out = make_config(**self.settings), Path(out).expanduser() / dataset
 

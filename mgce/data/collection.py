@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from mgce.data.images import ImageLike, digest
+from mgce.data.images import MAX_PIXELS, ImageLike, digest, too_large
 
 MAX_IMAGES = 2_000_000
 
@@ -47,9 +47,20 @@ class Collection:
             raise FileNotFoundError(
                 f"{len(missing):,} of the {len(images):,} image files are missing, first {missing[0]}"
             )
+        if large := next((file for file in files if file is not None and too_large(file)), None):
+            raise ValueError(
+                f"{large} is past the limit of {MAX_PIXELS // 10**6} megapixels: shrink it or move it away"
+            )
         if paths is None:
             paths = [file or str(i) for i, file in enumerate(files)]
         return cls(images, list(map(digest, images)), list(map(str, one_each("paths", paths, len(images)))), names)
+
+    @classmethod
+    def of_vectors(cls, x: np.ndarray, labels: Iterable[Any] | None = None, paths: Iterable[str] | None = None) -> Self:
+        """x [N, D] stands for images that we do not have."""
+        names = [None] * len(x) if labels is None else list(map(as_name, one_each("labels", labels, len(x))))
+        called = list(map(str, one_each("paths", range(len(x)) if paths is None else paths, len(x))))
+        return cls([], [hashlib.sha256(x.data).digest()], called, names)
 
     def numbered(self, readable: np.ndarray) -> tuple[np.ndarray, list[str]]:
         """y of the readable images, and the known classes that it numbers."""

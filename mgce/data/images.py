@@ -2,20 +2,37 @@
 
 import hashlib
 import os
+import warnings
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
+from pillow_heif import register_heif_opener
 
 ImageLike = str | os.PathLike | Image.Image | np.ndarray
-UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)  # what Pillow raises
+UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError)  # in decoding
 CROP_SHARE = 224 / 256  # of the short side
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif", ".jp2"}
+SUFFIXES |= {".heic", ".heif", ".ppm", ".pgm"}
+MAX_PIXELS = 250_000_000
+
+register_heif_opener()
+if Image.MAX_IMAGE_PIXELS:  # Pillow's own limit would refuse a phone's 200 megapixels
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 
 def is_image_file(path: Path) -> bool:
     """By its name. Hidden files, such as the `._photo.jpg` that macOS leaves, are none."""
     return path.suffix.lower() in SUFFIXES and not path.name.startswith(".")
+
+
+def too_large(file: str) -> bool:
+    """By its header alone. A file that cannot be read is dealt with later."""
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(file) as image:
+            return image.width * image.height > MAX_PIXELS
+    except UNREADABLE as error:
+        return isinstance(error, Image.DecompressionBombError)
 
 
 def digest(image: ImageLike) -> bytes:

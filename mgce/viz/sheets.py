@@ -1,6 +1,7 @@
 """Contact sheets: the images themselves, with coloured borders."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from textwrap import fill
 
 import numpy as np
@@ -13,23 +14,24 @@ from mgce.data.images import UNREADABLE, ImageLike, read_image
 from mgce.viz.style import EXPERTS, FAINT, LABELLED, NEW, OLD, Plot, canvas, cluster_colours, short, styled
 
 SIDE, BORDER, GAP = 64, 6, 3  # pixels
-TILE = SIDE + 2 * (BORDER + GAP)
 
 
-def thumbnail(image: ImageLike, colour: str) -> Image.Image:
+def thumbnail(image: ImageLike, colour: str, side: int = SIDE) -> Image.Image:
     try:
-        picture = ImageOps.fit(read_image(image, at_least=SIDE), (SIDE, SIDE))
+        picture = ImageOps.fit(read_image(image, at_least=side), (side, side))
     except UNREADABLE:
-        picture = Image.new("RGB", (SIDE, SIDE), FAINT)
+        picture = Image.new("RGB", (side, side), FAINT)
     return ImageOps.expand(picture, BORDER, colour)
 
 
-def sheet(ax: Axes, images: Sequence[ImageLike], colours: Sequence[str], columns: int, rows: int = 0) -> None:
+def sheet(
+    ax: Axes, images: Sequence[ImageLike], colours: Sequence[str], columns: int, rows: int = 0, side: int = SIDE
+) -> None:
     """Tile i is centred on (i % columns, i // columns)."""
-    rows = max(rows, -(-len(images) // columns), 1)
-    mosaic = Image.new("RGB", (columns * TILE, rows * TILE), "white")
+    rows, tile = max(rows, -(-len(images) // columns), 1), side + 2 * (BORDER + GAP)
+    mosaic = Image.new("RGB", (columns * tile, rows * tile), "white")
     for i, (image, colour) in enumerate(zip(images, colours, strict=True)):
-        mosaic.paste(thumbnail(image, colour), (i % columns * TILE + GAP, i // columns * TILE + GAP))
+        mosaic.paste(thumbnail(image, colour, side), (i % columns * tile + GAP, i // columns * tile + GAP))
     ax.imshow(mosaic, extent=(-0.5, columns - 0.5, rows - 0.5, -0.5))
     ax.set(xticks=[], yticks=[], frame_on=False)
     ax.tick_params(length=0)
@@ -66,6 +68,18 @@ def plot_category(data: Dataset, assignments: pd.DataFrame, category: str, colum
         figure.suptitle(f"{short(category, 40)}: {kind}, {len(members)} images", color=LABELLED)
     else:
         figure.suptitle(f"Outliers: {len(members)} images", color=LABELLED)
+    return figure
+
+
+@styled
+def plot_page(rows: pd.DataFrame, source: Path, category: str, columns: int = 10) -> Plot:
+    """Rows of assignments, numbered, for a review. It takes no ground truth."""
+    figure, ax = canvas(0.45 + max(-(-len(rows) // columns), 1) * 9.85 / columns)
+    colours = {"labelled": LABELLED, "known": OLD, "new": NEW, "outlier": FAINT}
+    sheet(ax, [source / path for path in rows.path], [colours[status] for status in rows.status], columns, side=96)
+    for i, (status, confidence) in enumerate(zip(rows.status, rows.confidence, strict=True)):
+        _tag(ax, i % columns, i // columns, f"{i + 1} · {'label' if status == 'labelled' else f'{confidence:.2f}'}", 7)
+    ax.set_title(f"{short(category, 60) or 'No category'}: each image's number, and its confidence")
     return figure
 
 

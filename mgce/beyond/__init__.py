@@ -1,0 +1,1 @@
+"""What the recipe `plus` adds to the paper. Each idea is a setting of its own."""

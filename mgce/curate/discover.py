@@ -1,0 +1,99 @@
+"""`mgce discover` and `mgce predict`: a folder in, a table and a report out."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mgce.config import Config, make_config
+from mgce.curate.source import Source
+from mgce.curate.trust import classes_to_hide, rediscovery, verdict
+from mgce.model import MGCE
+from mgce.progress import say
+from mgce.runs import TRUST, read_manifest, write_json, write_whole
+from mgce.tables import write_table
+from mgce.train import steps_per_epoch
+
+STEPS = {"cpu": (200, 3_000), "cuda": (200, 20_000)}  # the fewest and the most that the default epochs come to
+MOST_EPOCHS, MOST_CROPS = 200, 100_000
+
+
+def discover(
+    source: str | os.PathLike,
+    out: str | os.PathLike,
+    labels: str | os.PathLike | None = None,
+    *,
+    trust: bool = False,
+    **settings: Any,
+) -> MGCE:
+    """Sort a folder of images, or an .npy of vectors, and leave the run and its report in `out`.
+
+    `labels` is a table that replaces the subfolders' names. `trust` also reruns with some known classes hidden.
+    Every `Config` field is a keyword.
+    """
+    settings = {"recipe": "plus"} | settings
+    make_config(**settings)  # a misspelt setting is refused before a large folder is read
+    found, out = Source.read(Path(source), None if labels is None else Path(labels)), Path(out).expanduser()
+    if found.vectors is not None and int(settings.get("epochs", 0)):
+        raise ValueError("vectors are clustered without training, so epochs must be 0")
+    config = fitted_config(len(found.paths), settings | ({} if found.vectors is None else {"epochs": 0}))
+    hidden = classes_to_hide(found.labels, config.seed) if trust else []
+    say(str(found) + (". --trust adds a second training run." if trust else "."), config.verbose)
+
+    model = _fit(found, config, out)
+    if model.run_.manifest.get("source") != str(found.place):  # where `export` and a review find the images
+        model.run_.manifest["source"] = str(found.place)
+        write_json(out / "config.json", model.run_.manifest)
+    if hidden:
+        fewer = replace(found, labels=[None if label in hidden else label for label in found.labels])
+        rerun = _fit(fewer, replace(config, report=False), out / "trust")
+        write_json(out / TRUST, result := rediscovery(rerun.assignments_, found.labels, hidden))
+        if config.report:
+            model.write_report(out)
+        say(verdict(result), config.verbose)
+    return model
+
+
+def fitted_config(n_images: int, settings: dict[str, Any]) -> Config:
+    """The device's defaults, with more epochs for a small set, and fewer epochs and views for a large one."""
+    config = make_config(**settings)
+    fewest, most = (n // steps_per_epoch(n_images, config) for n in STEPS[config.device.partition(":")[0]])
+    sized = {
+        "epochs": int(np.clip(config.epochs, min(fewest, MOST_EPOCHS // 5), max(most, 2))),
+        "views": min(config.views, max(MOST_CROPS // n_images, 2)),
+    }
+    return make_config(**sized | settings)
+
+
+def predict(run: str | os.PathLike, source: str | os.PathLike, out: str | os.PathLike, **settings: Any) -> pd.DataFrame:
+    """Place a folder's images, or an .npy's vectors, and write the table to `out`."""
+    out = Path(out).expanduser()
+    _check_target(out)
+    model, found = MGCE.load(Path(run), **settings), Source.read(Path(source), labelled=False)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    if found.vectors is None:
+        table = model.predict(found.files, paths=found.paths)
+    else:
+        table = model.predict_vectors(found.vectors)
+    write_whole(out, lambda path: write_table(table, path))
+    return table
+
+
+def _fit(source: Source, config: Config, out: Path) -> MGCE:
+    if source.vectors is None:
+        return MGCE(config).fit(source.files, source.labels, out=out, paths=source.paths)
+    return MGCE(config).fit_vectors(source.vectors, source.labels, out=out, paths=source.paths)
+
+
+def _check_target(out: Path) -> None:
+    """Only an earlier table of predictions is replaced."""
+    if out.suffix.lower() != ".csv" or out.is_dir():
+        raise ValueError(f"--out must name a .csv file, not {out}")
+    if out.exists():
+        with out.open("rb") as file:
+            ours = file.readline(100).removeprefix(b"\xef\xbb\xbf").strip() in (b"path,category,status,confidence", b"")
+        if not ours or (out.name in ("assignments.csv", "history.csv") and read_manifest(out.parent)):
+            raise FileExistsError(f"{out} exists, and is no earlier table of predictions: choose another --out")

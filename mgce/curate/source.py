@@ -1,0 +1,57 @@
+"""What `discover` and `predict` are pointed at: a folder of images, or an .npy file of vectors."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from mgce.data.folder import list_images, subfolder_labels
+from mgce.data.labels import labels_of_images, labels_of_vectors, warn_of_twins
+from mgce.data.vectors import check_vectors
+
+
+@dataclass(frozen=True)
+class Source:
+    place: Path
+    paths: list[str]  # relative to the folder; for vectors, their names or row numbers
+    labels: list[str | None]
+    vectors: np.ndarray | None = None
+
+    @classmethod
+    def read(cls, place: str | Path, table: str | Path | None = None, *, labelled: bool = True) -> Self:
+        """A table replaces the subfolders' names. Without `labelled`, neither is read."""
+        place, table = Path(place).expanduser(), None if table is None else Path(table).expanduser()
+        if table and not table.is_file():
+            raise FileNotFoundError(f"there is no label table at {table}")
+        vectors, labels = None, None
+        if place.is_file():
+            vectors = _load(place)
+            paths = list(map(str, range(len(vectors))))
+            if table:
+                paths, labels = labels_of_vectors(table, len(vectors))
+        else:
+            paths = list_images(place)
+            if labelled:
+                labels = labels_of_images(table, place, paths) if table else subfolder_labels(paths)
+        warn_of_twins(labels or [])
+        return cls(place.absolute(), paths, labels or [None] * len(paths), vectors)
+
+    @property
+    def files(self) -> list[Path]:
+        return [self.place / path for path in self.paths]
+
+    def __repr__(self) -> str:
+        names = [label for label in self.labels if label]
+        kind = "images" if self.vectors is None else "vectors"
+        return f"{len(self.paths):,} {kind}, of which {len(names):,} are labelled, in {len(set(names)):,} known classes"
+
+
+def _load(file: Path) -> np.ndarray:
+    if file.suffix.lower() != ".npy":
+        raise ValueError(f"{file} is neither a folder of images nor an .npy file of vectors")
+    try:
+        array = np.lib.format.open_memmap(file, "r")
+    except (ValueError, EOFError) as error:
+        raise ValueError(f"{file} does not hold an array of numbers, as numpy.save writes it: {error}") from error
+    return check_vectors(array)

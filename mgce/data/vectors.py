@@ -1,0 +1,17 @@
+"""Vectors from any model, in place of images."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mgce.data.collection import MAX_IMAGES
+
+MAX_WIDTH = 16_384
+
+
+def check_vectors(vectors: ArrayLike) -> np.ndarray:
+    x = np.asarray(vectors)
+    if x.ndim != 2 or x.dtype.kind not in "biuf" or x.shape[1] < 2:
+        raise ValueError(f"vectors must be numbers, a row per image and 2 columns or more, not {x.dtype} {x.shape}")
+    if not 0 < len(x) <= MAX_IMAGES or x.shape[1] > MAX_WIDTH:
+        raise ValueError(f"the limit is 1 to {MAX_IMAGES:,} vectors of at most {MAX_WIDTH:,} numbers, not {x.shape}")
+    return x if x.dtype in (np.float32, np.float64) else x.astype(np.float32)
