@@ -68,9 +68,8 @@ def from_weights(weights: Path | dict[str, Tensor], image_size: int) -> VisionTr
     where = weights if isinstance(weights, Path) else "the run"
     refusal = ValueError(f"{where} does not hold the weights of a plain ViT or a DINOv2 (.safetensors or .pth)")
     try:
-        if isinstance(weights, Path):
-            weights = timm.models.load_state_dict(str(weights), weights_only=True)
-        state = _in_timm_names(weights)
+        read = timm.models.load_state_dict(str(weights), weights_only=True) if isinstance(weights, Path) else weights
+        state = _in_timm_names(read)
         width, _, patch, _ = state["patch_embed.proj.weight"].shape
         hidden = len(state["blocks.0.mlp.fc1.weight"])
     except Exception as error:  # a damaged file fails in as many ways as there are readers

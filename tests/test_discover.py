@@ -76,7 +76,7 @@ def test_the_report_in_a_browser(run, tmp_path):
         page.goto(report.as_uri())
         assert page.inner_text("h1") == "2 new categories, beside 3 known classes"
         widths = page.evaluate("Promise.all([...document.images].map(i => i.decode().then(() => i.naturalWidth)))")
-        assert len(widths) > 60
+        assert len(widths) > 5 * 9  # each category has a cover and a sheet
         assert min(widths) > 0
         assert page.locator("article h3", has_text=NAMES["red"]).count() == 1
         assert page.locator("article.new .near").count() == 2
@@ -130,7 +130,7 @@ def test_predict_needs_only_the_run_folder(folder, tiny, photos, tmp_path, empty
     weights.unlink()
     (new := tmp_path / "new/day 1").mkdir(parents=True)
     Image.open(photos[0][18]).rotate(180).save(new / "a.png")
-    Image.new("RGB", (40, 40), (255, 0, 255)).save(new / "b.png")
+    Image.fromarray(np.indices((32, 32)).sum(0) % 2 > 0).save(new / "b.png")
     for _ in range(2):
         assert main(["predict", str(moved), str(new.parent), "--out", str(tmp_path / "new.csv")]) == 0
     rows = read_assignments(tmp_path / "new.csv").to_numpy()[:, :3].tolist()
@@ -195,10 +195,10 @@ def test_vectors_with_trust_and_predict(tmp_path, capsys):
 
 
 def test_rediscovery_counts_only_new_categories():
-    categories = ["new-001", "new-001", "new-002", "fox", "fox", "new-001", "fox"]
+    categories = ["new-001", "new-001", "new-001", "new-002", "fox", "fox", "new-001", "fox"]
     rerun = pd.DataFrame({"category": categories, "status": ["new" if "-" in c else "known" for c in categories]})
-    result = rediscovery(rerun, [*["owl"] * 3, *["cat"] * 3, "fox"], ["cat", "owl"])
-    assert (result["accuracy"], result["n_rediscovered"]) == (pytest.approx(2 / 6), 1)
+    result = rediscovery(rerun, [*["owl"] * 4, *["cat"] * 3, "fox"], ["cat", "owl"])
+    assert (result["accuracy"], result["n_rediscovered"]) == (pytest.approx(3 / 7), 1)
     with pytest.raises(ValueError, match="there are 3"):
         classes_to_hide(list("aabbccd"), 0)
 

@@ -60,7 +60,19 @@ def test_subfolders_label_and_litter_is_ignored(tmp_path):
         CLEAN.replace("a/2.JPG", "2.jpg").replace("é.png", unicodedata.normalize("NFD", "é.png")),
         CLEAN.replace("top.webp,\n", "a/1.jpg,NA"),
     ],
-    ids=["clean", "excel", "utf-16", "semicolons", "title", "backslashes", "spaces", "synonyms", "absolute", "bare", "repeated"],
+    ids=[
+        "clean",
+        "excel",
+        "utf-16",
+        "semicolons",
+        "title",
+        "backslashes",
+        "spaces",
+        "synonyms",
+        "absolute",
+        "bare",
+        "repeated",
+    ],
 )
 def test_a_variant_gives_the_clean_tables_labels(read, content):
     assert read(content) == LABELS

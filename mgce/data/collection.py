@@ -58,7 +58,7 @@ class Collection:
     @classmethod
     def of_vectors(cls, x: np.ndarray, labels: Iterable[Any] | None = None, paths: Iterable[str] | None = None) -> Self:
         """x [N, D] stands for images that we do not have."""
-        names = [None] * len(x) if labels is None else list(map(as_name, one_each("labels", labels, len(x))))
+        names = list(map(as_name, one_each("labels", [None] * len(x) if labels is None else labels, len(x))))
         called = list(map(str, one_each("paths", range(len(x)) if paths is None else paths, len(x))))
         return cls([], [hashlib.sha256(x.data).digest()], called, names)
 

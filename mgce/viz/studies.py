@@ -140,7 +140,7 @@ def plot_case(table: pd.DataFrame, concepts: pd.DataFrame) -> Plot:
     shown = sorted({0, -(-last // 4), last})
     figure, unused = canvas(3.6 + 1.15 * len(shown))
     unused.remove()
-    top, bottom = figure.subfigures(2, 1, height_ratios=[3, 0.6 + 1.15 * len(shown)])
+    top, bottom = figure.subfigures(2, 1, squeeze=False, height_ratios=[3, 0.6 + 1.15 * len(shown)]).flat
     left, right = top.subplots(1, 2)
     left.axhline(table.n_classes.iloc[0], color=GREY, linestyle=":", label="true K")
     for ax, column, title in (
