@@ -30,12 +30,13 @@ def test_the_reported_accuracy_is_that_of_the_table_at_the_last_epoch(tiny, phot
     assert model.metrics_["all"] == clustering_accuracy(table.truth, clusters).all == model.history_["all"].iloc[-1] < 1
 
 
-def test_one_seed_gives_one_result_whatever_the_hidden_labels(tiny, photos):
+@pytest.mark.parametrize("recipe", ["mgce", "plus"])
+def test_one_seed_gives_one_result_whatever_the_hidden_labels(tiny, photos, recipe):
     files, labels, truth = photos
     shuffled = [
         label or other for label, other in zip(labels, np.random.default_rng(0).permutation(truth), strict=True)
     ]
-    settings = tiny | {"k": "auto"}
+    settings = tiny | {"k": "auto", "recipe": recipe}
     first, second = (MGCE(**settings).fit(files, labels, truth=classes) for classes in (truth, shuffled))
     assert first.assignments_.equals(second.assignments_)
     assert np.array_equal(first.embeddings_, second.embeddings_)
@@ -90,6 +91,7 @@ def test_switches_remove_their_losses(tiny, photos, switch, n_experts, zero):
     [
         {"recipe": "paper"},
         {"recipe": "authors"},
+        {"recipe": "plus", "k": 4},
         {"head_depth": 0},
         {"head_depth": 1},
         {"head_depth": 3},
@@ -135,7 +137,7 @@ def test_fewer_clusters_than_k_is_said(tiny, photos):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("recipe", ["mgce", "paper", "authors"])
+@pytest.mark.parametrize("recipe", ["mgce", "paper", "authors", "plus"])
 @pytest.mark.parametrize("rows", [[0, 1], [0, 1, 2, 4, 16, 17, 18, 20, 70]], ids=["two", "nine"])
 @pytest.mark.parametrize("k", ["auto", 50])
 def test_fewer_images_than_a_batch_or_k(tiny, photos, recipe, rows, k):
@@ -159,7 +161,9 @@ def test_without_concepts_training_goes_on_and_says_so(tiny, photos, settings, f
     assert (model.history_.instance_loss > 0).all()
 
 
-def test_no_label_and_a_single_label(tiny, photos):
+@pytest.mark.parametrize("recipe", ["mgce", "plus"])
+def test_no_label_and_a_single_label(tiny, photos, recipe):
+    tiny = tiny | {"recipe": recipe}
     assert set(MGCE(**tiny).fit(photos[0]).assignments_.status) == {"new"}
     table = MGCE(**tiny).fit(photos[0], ["new-001"] + [None] * 79).assignments_
     assert table.category.tolist().count("new-001") == 16

@@ -25,6 +25,7 @@ GCD = {"crl": False, "classifier": False}
 DCCL = {"irl": False, "me": False}
 FULL = K | {"ratio": 0.6}  # the paper's ablations give K
 ONE = FULL | {"me": False}
+PLUS = {"recipe": "plus"}
 BASE, FINE, COARSE = 1, 0.6, 1 / 0.6
 
 STUDIES = {
@@ -105,5 +106,20 @@ STUDIES = {
             "mgce, one granularity": K | {"recipe": "mgce", "ratio": 1},
             "mgce, three granularities": FULL | {"recipe": "mgce"},
         },
+    ),
+    "plus": Study("The recipe plus beside MGCE", None, {"mgce": {"recipe": "mgce"}, "plus": PLUS}, "gains"),
+    "beyond": Study(
+        "Each idea's share of the recipe plus",
+        None,
+        {
+            "mgce": {"recipe": "mgce"},
+            "plus": PLUS,
+            "without whitening": PLUS | {"whiten": False},
+            "without smoothing": PLUS | {"smooth": 0},
+            "without polishing": PLUS | {"polish": False},
+            "without hiding classes": PLUS | {"hide_classes": False},
+            "plus, K given": PLUS | K,
+        },
+        "gains",
     ),
 }

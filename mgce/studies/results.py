@@ -50,6 +50,7 @@ def _row(cell: Cell, data: Dataset) -> dict[str, Any]:
         "seed": manifest["seed"],
         "k_given": cell.readout[1],
         **json.loads(score_file(run, *cell.readout).read_bytes()),
+        **{name: metrics[name] for name in ("frozen_all", "frozen_n_categories") if cell.readout[0] == "infomap"},
         "n_classes": data.n_classes,
         "n_images": len(data),
         "k": metrics["k"],

@@ -89,6 +89,19 @@ def plot_scores(table: pd.DataFrame) -> Plot:
     return figure
 
 
+def plot_gains(table: pd.DataFrame) -> Plot:
+    figure, (before, after, count) = canvas(1.5 + 0.33 * table.variant.nunique(), 1, 3, sharey=True)
+    after.sharex(before)
+    count.axvline(true_k := table.n_classes.iloc[0], color=GREY, linestyle=":")
+    dots(before, table, "frozen_all", GREY)
+    dots(after, table, "all", INK)
+    dots(count, table, "n_categories", INK, 0)
+    before.set(title="All, frozen", xlabel="accuracy")
+    after.set(title="All, trained", xlabel="accuracy")
+    count.set(title=f"Found, of {true_k}", xlabel="categories")
+    return figure
+
+
 def plot_sweep(table: pd.DataFrame) -> Plot:
     """The variants' names are the values."""
     figure, (left, right) = canvas(3.7, 1, 2)
@@ -217,6 +230,7 @@ def plot_quoted(table: pd.DataFrame) -> Plot:
 
 PLOTS: dict[str, Callable[..., Plot]] = {
     "scores": plot_scores,
+    "gains": plot_gains,
     "sweep": plot_sweep,
     "counts": plot_counts,
     "dynamics": plot_dynamics,
