@@ -14,14 +14,18 @@ from mgce.course.lesson import Lesson
 from mgce.data.dataset import Dataset
 
 SMALL = {"per_class": 20, "epochs": 1}
+READ_RESULTS = ("07_ablations", "08_benchmarks")  # and train nothing
 
 # Appended to a notebook. A control that is moved from Python lets its widget's exception through.
 MOVE_EVERY_CONTROL = """
-widgets = [x for x in list(globals().values()) if isinstance(x, Explorer)]
+from mgce.viz.review import ReviewWidget
+from mgce.viz.widgets import Explorer
+
+widgets = [x for x in list(globals().values()) if isinstance(x, Explorer | ReviewWidget)]
 assert widgets
 for widget in widgets:
     pictures = {bytes(widget.picture.value)}
-    for control in widget.controls.values():
+    for control in widget.controls.values() if isinstance(widget, Explorer) else (widget.category, widget.page):
         trait = "index" if hasattr(control, "options") else "value"
         first = getattr(control, trait)
         for value in (0, len(control.options) - 1, first) if trait == "index" else (not first, first):
@@ -46,7 +50,8 @@ def out(tmp_path_factory):
 @pytest.mark.parametrize("notebook", notebooks(), ids=lambda path: path.stem)
 def test_a_notebook_and_its_widgets_run(notebook, out, tmp_path):
     finished = {file: file.stat().st_mtime_ns for file in out.glob("*/*/metrics.json")}
-    page = to_html(run_with_widgets(nbformat.read(notebook, 4), tmp_path, SMALL | {"out": str(out)}))
+    parameters = {} if notebook.stem in READ_RESULTS else SMALL | {"out": str(out)}
+    page = to_html(run_with_widgets(nbformat.read(notebook, 4), tmp_path, parameters))
     assert page.count("<summary>Solution</summary>") == 3
     assert page.count("data:image/png") >= 3
     assert "application/vnd.jupyter.widget-view" not in page
@@ -60,7 +65,8 @@ def test_a_notebook_is_stored_clean_with_its_parameters(notebook):
     assert not any(cell.outputs or cell.execution_count for cell in code)
     assert "widgets" not in content.metadata
     assert sum("parameters" in cell.metadata.get("tags", []) for cell in code) == 1
-    assert {"dataset", "data", "backbone", "epochs", "seed", "out"} <= set(papermill.inspect_notebook(notebook))
+    wanted = {"results"} if notebook.stem in READ_RESULTS else {"data", "backbone", "epochs", "seed", "out"}
+    assert {"dataset", *wanted} <= set(papermill.inspect_notebook(notebook))
     assert all(cell.metadata.jupyter.source_hidden for cell in code if "solution" in cell.metadata.get("tags", []))
 
 
@@ -82,8 +88,8 @@ def test_a_misspelt_parameter_is_refused(tmp_path):
 
 
 def test_the_export_command(tmp_path, monkeypatch, capsys):
-    last = notebooks()[-1:]
-    monkeypatch.setattr(files, "notebooks", lambda: last)
+    two = [notebooks()[5], notebooks()[7]]  # their parameters differ
+    monkeypatch.setattr(files, "notebooks", lambda: two)
     assert main(["course", "--out", str(tmp_path), "--per-class", "20", "--epochs", "0"]) == 0
     assert "look-alikes" in (tmp_path / "06_case_study.html").read_text()
     assert main(["course", "--out", str(tmp_path), "--dataset", "birds"]) == 1
@@ -93,7 +99,7 @@ def test_the_export_command(tmp_path, monkeypatch, capsys):
 def test_copying_the_course_overwrites_nothing(tmp_path, capsys):
     (tmp_path / "03_dccl.ipynb").write_text("my notes")
     assert main(["notebooks", str(tmp_path)]) == 0
-    assert len(list(tmp_path.glob("*.ipynb"))) == 6
+    assert len(list(tmp_path.glob("*.ipynb"))) == 9
     assert (tmp_path / "03_dccl.ipynb").read_text() == "my notes"
     assert "kept your" in capsys.readouterr().out
 

@@ -70,7 +70,8 @@ def export_course(folder: Path, parameters: dict[str, Any]) -> list[Path]:
     (folder / "executed").mkdir(parents=True, exist_ok=True)
     pages = []
     for notebook in notebooks():
-        execute(notebook, executed := folder / "executed" / notebook.name, parameters, verbose=True)
+        own = {name: value for name, value in parameters.items() if name in papermill.inspect_notebook(notebook)}
+        execute(notebook, executed := folder / "executed" / notebook.name, own, verbose=True)
         pages.append(folder / f"{notebook.stem}.html")
         pages[-1].write_text(to_html(executed), encoding="utf-8")
     return pages

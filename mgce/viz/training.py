@@ -108,6 +108,23 @@ def expert_lines(ax: Axes, x: Sequence[int], values: np.ndarray, experts: dict[s
 
 
 @styled
+def plot_confidence(confidence: pd.Series, right: np.ndarray | None = None) -> Plot:
+    """How many images have each confidence and, if it is known which are `right`, how accurate they are."""
+    figure, axes = canvas(3, 1, 1 if right is None else 2, squeeze=False)
+    edges = np.linspace(0, 1, 6)
+    counts = np.histogram(confidence, edges)[0]
+    shown = [(counts, "unlabelled images", "{:,.0f}")]
+    if right is not None:
+        shown.append((np.histogram(confidence[right], edges)[0] / np.maximum(counts, 1), "accuracy", "{:.2f}"))
+    for ax, (values, name, text) in zip(axes[0], shown, strict=True):
+        bars = ax.bar(edges[:-1][counts > 0] + 0.1, values[counts > 0], 0.19, color=INK)
+        ax.bar_label(bars, fmt=text, padding=2)
+        ax.set(xlabel="confidence", ylabel=name, xticks=edges, xlim=(0, 1))
+        ax.margins(y=0.12)
+    return figure
+
+
+@styled
 def plot_comparison(table: pd.DataFrame) -> Plot:
     """Bars for a table with a row per method and the columns all, old and new."""
     tidy = table[["all", "old", "new"]].astype(float).rename(columns=str.title).rename_axis("method").reset_index()

@@ -1,0 +1,38 @@
+"""Notebook 9's plumbing: a folder to practise on, and a run folder for each set of images, labels and settings."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pathvalidate import sanitize_filename
+
+from mgce.curate.discover import fitted_config
+from mgce.curate.source import Source
+from mgce.data.dataset import Dataset
+from mgce.data.images import read_image
+from mgce.runs import run_name, write_whole
+
+LABELS = 5  # of each known class
+
+
+def practice_folder(data: Dataset, folder: Path) -> dict[str, str]:
+    """Write `data` as a curator has it: a few images in each known class's subfolder, and the rest in unlabelled/.
+
+    Returns each path's true class.
+    """
+    named = {row for c in np.unique(data.y[data.labelled]) for row in np.flatnonzero(data.y == c)[:LABELS]}
+    truth = {}
+    for row, number in enumerate(np.random.default_rng(0).permutation(len(data))):
+        name = sanitize_filename(data.classes[data.truth[row]])
+        truth[path := f"{name if row in named else 'unlabelled'}/{number:04d}.png"] = name
+        if not (folder / path).exists():
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            write_whole(folder / path, lambda file, row=row: read_image(data.images[row]).save(file, "PNG"))  # type: ignore[misc]
+    return truth
+
+
+def run_folder(out: Path, folder: str | Path, labels: str | Path | None, settings: dict[str, Any]) -> Path:
+    """Under `out`. The same files, labels and settings find their finished run there again."""
+    source = Source.read(folder, labels)
+    config = fitted_config(len(source.paths), {"recipe": "plus"} | settings)
+    return out / run_name(config, [*map(str, source.files), *map(str, source.labels)])
