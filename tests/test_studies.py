@@ -122,4 +122,4 @@ def test_the_baselines_recover_blobs():
     clusters = semi_supervised_kmeans(x, y, 8, 0)
     assert (clusters[:180] == truth[:180]).all()
     assert len(set(zip(clusters, truth, strict=True))) == len(set(clusters)) == 8
-    assert 6 <= search_count(x, y, 0) <= 10
+    assert search_count(x, np.where(np.arange(240) % 2, truth, -1), 0) == pytest.approx(8, abs=1)

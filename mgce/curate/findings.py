@@ -12,7 +12,7 @@ from mgce.runs import Run
 from mgce.tables import spread
 
 DOUBTFUL = 0.6  # a confidence below this
-WRONG_BY = 0.1  # how much nearer, as a cosine, another category must be for a label to look wrong
+WRONG_BY = 0.2  # how much nearer, as a cosine, another category must be for a label to look wrong
 
 
 @dataclass
