@@ -31,7 +31,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "inference": "unlabelled",
     },
     "authors": {"ratio": 1.0, "edges": "authors", "alignment": "authors"},
-    "plus": {"whiten": True, "threshold": 0.0, "smooth": 5, "polish": True, "hide_classes": True},
+    "plus": {"whiten": True, "threshold": 0.0, "smooth": 5, "anchor": True, "polish": True, "hide_classes": True},
 }
 AUTHORS_K = {
     "cub": 14, "cars": 15, "nabirds": 10, "herbarium19": 19, "fungi": 31, "animalia": 106, "mollusca": 240,
@@ -148,6 +148,8 @@ class Config:
     """Damp the directions in which labelled classmates differ. It centres the features, so set threshold to 0."""
     smooth: Annotated[int, Field(ge=0, le=64)] = 0
     """Before the graph is built, move each image halfway to the mean of this many neighbours."""
+    anchor: bool = False
+    """Build the graph on the mean of the trained and the frozen feature, so that training cannot forget."""
     polish: bool = False
     """Refine Infomap's clusters by semi-supervised k-means. With K given, also split them until there are K."""
     hide_classes: bool = False

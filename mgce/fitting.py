@@ -147,9 +147,10 @@ def _train(
     else:
         record.k, record.k_scores = find_k(embed(step.network, views, config)[0], y, config)
     start, steps = max(len(record.rows) - 1, 0), steps_per_epoch(len(y), config)
+    frozen = torch.from_numpy(record.features[0]).to(config.device) if record.features else None
     shown = config.verbose and config.epochs > 0
     with bar("training", config.epochs * steps, shown, initial=start * steps, unit="step", smoothing=0) as progress:
-        for epoch in train(step, views, y, record.k, start, progress.update):
+        for epoch in train(step, views, y, record.k, start, progress.update, frozen):
             partition = infer(epoch.clustering, y, config) if epoch.clustering else None
             record.add(epoch, partition, score)
             if partition:

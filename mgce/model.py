@@ -17,8 +17,9 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import NotFittedError
 from timm.models.vision_transformer import VisionTransformer
 
-from mgce.backbone import Tokens, Trunk
+from mgce.backbone import LastBlock, Tokens, Trunk
 from mgce.bank import FreshCrops
+from mgce.beyond.space import anchor
 from mgce.cluster.neighbours import unit
 from mgce.config import Config, make_config
 from mgce.data.collection import Collection, as_name, one_each
@@ -150,13 +151,18 @@ class MGCE:
         """Put new images in a known or a discovered category, or call them outliers. Columns as `assignments_`."""
         network, config, data = self.network_, self.config, Collection.of(images, paths=paths)
         crops = FreshCrops(data.images, data.keys, Trunk(self._vit).to(config.device), config)
+        untrained = LastBlock(self._vit.blocks[-1], self._vit.norm).to(config.device)
         pieces = (np.arange(i, min(i + 64, len(crops))) for i in range(0, len(crops), 64))
 
         def features() -> Iterator[np.ndarray]:
             for tokens in crops.stream((piece, np.zeros_like(piece)) for piece in pieces):
                 for row, cls in zip(tokens.rows, tokens.cls, strict=True):  # one by one: no batch can sway an answer
-                    z = network.last(Tokens(tokens.store, row[None], cls[None]))
-                    yield unit((network.expert_heads(z)[0] if config.graph_on == "projection" else z).cpu().numpy())[0]
+                    z = network.last(one := Tokens(tokens.store, row[None], cls[None]))
+                    if config.graph_on == "projection":
+                        z = network.expert_heads(z)[0]
+                    elif config.anchor:
+                        z = anchor(z, untrained(one))
+                    yield unit(z.cpu().numpy())[0]
 
         return place_all(self.run_, features(), data.paths, crops.readable, config)
 

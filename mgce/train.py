@@ -16,7 +16,7 @@ from mgce import sampling
 from mgce.backbone import mixed_precision
 from mgce.bank import Request, Views
 from mgce.beyond.hidden_k import choose_k_by_hiding
-from mgce.beyond.space import make_space
+from mgce.beyond.space import anchor, make_space
 from mgce.cluster.choose_k import LARGEST_K, choose_k
 from mgce.cluster.neighbours import unit
 from mgce.config import Config
@@ -39,15 +39,16 @@ def train(
     k: int,
     start: int = 0,
     on_step: Callable[[], object] = lambda: None,
+    frozen: Tensor | None = None,
 ) -> Iterator[Epoch]:
-    """Yields the state before the first epoch, and after each."""
+    """Yields the state before the first epoch, and after each. A resumed run passes epoch 0's features as `frozen`."""
     config = step.config
     losses: dict[str, float] = {}
     for epoch in range(start, config.epochs + 1):
         z, v = embed(step.network, views, config)
-        clustering = None
+        frozen, clustering = z.half() if frozen is None else frozen, None  # half, as a checkpoint keeps them
         if epoch % config.recluster_every == 0 or epoch in (start, config.epochs):
-            clustering = generate_concepts(z, v, y, k, config)
+            clustering = generate_concepts(anchor(z, frozen) if config.anchor else z, v, y, k, config)
             concepts = clustering.concepts
         yield Epoch(epoch, z, clustering, losses)
         if epoch < config.epochs:

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,6 +8,7 @@ from PIL import Image
 from sklearn.exceptions import NotFittedError
 
 from mgce import MGCE, clustering_accuracy
+from mgce.cluster.neighbours import unit
 from mgce.network import Network
 from mgce.weights import load_vit
 
@@ -114,6 +117,17 @@ def test_a_setting_changes_training_and_the_colours_are_still_found(tiny, photos
     assert not np.array_equal(model.embeddings_, fitted[0].embeddings_)
     assert model.metrics_["all"] > 0.9
     assert model.predict(files[:1]).category[0] == "red"
+
+
+def test_plus_clusters_and_predicts_halfway_between_trained_and_frozen_features(tiny, photos):
+    model = MGCE(**tiny | {"recipe": "plus", "whiten": False, "lr": 0.1, "k": 4}).fit(*photos[:2])
+    frozen, trained = unit(model.trace_["features"][0].astype(np.float32)), unit(model.embeddings_)
+    assert (frozen * trained).sum(1).max() < 0.99
+    np.testing.assert_allclose(model.run_.tensors["vectors"], unit(frozen + trained), atol=2e-3)
+    seen = []
+    with mock.patch("mgce.model.place_all", lambda _, features, *__: seen.extend(features)):
+        model.predict(photos[0][:3])
+    np.testing.assert_allclose(seen, model.run_.tensors["vectors"][:3], atol=5e-3)
 
 
 def test_reclustering_less_often_keeps_the_concepts_between(tiny, photos):

@@ -3,6 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
+import torch.nn.functional as F
+from torch import Tensor
 
 from mgce.cluster.kmeans import means
 from mgce.cluster.neighbours import Neighbours, nearest
@@ -30,6 +32,11 @@ def within_class_metric(x: np.ndarray, y: np.ndarray) -> Metric:
     variance = spread**2
     floor = SHRINKAGE * variance.sum() / x.shape[1] + 1e-10  # ε. With no two classmates, nothing is damped
     return Metric(x.mean(0), axes, 1 - np.sqrt(floor / (variance + floor)))
+
+
+def anchor(z: Tensor, frozen: Tensor) -> Tensor:
+    """Halfway back to the frozen feature, which still tells apart what no label or concept does. [N, D] each"""
+    return F.normalize(z, dim=-1) + F.normalize(frozen.float(), dim=-1)
 
 
 def smooth(x: np.ndarray, ids: np.ndarray) -> np.ndarray:

@@ -116,6 +116,7 @@ STUDIES = {
             "plus": PLUS,
             "without whitening": PLUS | {"whiten": False},
             "without smoothing": PLUS | {"smooth": 0},
+            "without anchoring": PLUS | {"anchor": False},
             "without polishing": PLUS | {"polish": False},
             "without hiding classes": PLUS | {"hide_classes": False},
             "plus, K given": PLUS | K,

@@ -70,7 +70,7 @@ def plot_walk(xy: np.ndarray, graph: Graph, modules: np.ndarray, steps: int = 12
     _draw_graph(ax, xy, graph, modules, size=45)
     ax.plot(*xy[path].T, color=INK, linewidth=0.9)
     changes = np.count_nonzero(np.diff(modules[path]))
-    ax.set(aspect="equal", title=f"In {len(path) - 1} steps the walker changes colour {changes} times")
+    ax.set(aspect="equal", title=f"Steps: {len(path) - 1}. Changes of colour: {changes}")
     strip.bar(range(len(path)), 1, width=1, color=cluster_colours(modules[path]), linewidth=0)
     strip.set(yticks=[], xlabel="step", xlim=(-0.5, len(path) - 0.5), frame_on=False)
     return figure
