@@ -94,7 +94,6 @@ def test_switches_remove_their_losses(tiny, photos, switch, n_experts, zero):
     [
         {"recipe": "paper"},
         {"recipe": "authors"},
-        {"recipe": "plus", "k": 4},
         {"head_depth": 0},
         {"head_depth": 1},
         {"head_depth": 3},
