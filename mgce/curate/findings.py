@@ -22,7 +22,7 @@ class Category:
     is_new: bool
     n_labelled: int
     confidence: float  # the mean, over its unlabelled images
-    typical: np.ndarray  # rows, the nearest to its centre first
+    typical: np.ndarray  # rows, the nearest to its centre first; but all labelled ones except two come last
     doubtful: np.ndarray  # rows, the least confident first
     nearest: "Category | None" = None  # of the known classes, for a new category
     cosine: float = 0.0  # between their centres
@@ -48,7 +48,9 @@ def categories(run: Run) -> list[Category]:
     for number, rows in table[category >= 0].groupby("number"):
         free = rows[rows.status != "labelled"]
         doubtful = free[free.confidence < DOUBTFUL].sort_values("confidence", kind="stable").index
-        typical = rows.drop(doubtful).sort_values("central", ascending=False, kind="stable").index
+        sure = rows.drop(doubtful).sort_values("central", ascending=False, kind="stable")
+        spare = (sure.status == "labelled") & ((sure.status == "labelled").cumsum() > 2)
+        typical = spare.sort_values(kind="stable").index
         found[number] = Category(
             number, names[number], number >= n_known, len(rows) - len(free), free.confidence.mean(),
             typical.to_numpy(), doubtful.to_numpy(),

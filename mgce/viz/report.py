@@ -80,7 +80,7 @@ def render(run: Run, images: Sequence[ImageLike] | None, trust: dict[str, Any] |
 def _thumbnails(images: Sequence[ImageLike], rows: list[int]) -> dict[int, str]:
     def encode(row: int) -> str:
         try:
-            picture = ImageOps.fit(read_image(images[row], at_least=SIDE), (SIDE, SIDE))
+            picture = ImageOps.pad(read_image(images[row], at_least=SIDE), (SIDE, SIDE), color="#eee")
         except UNREADABLE:
             return ""
         for quality in (70, 40, 10):  # a noisy image must not take more than its share
