@@ -18,7 +18,7 @@ SIDE, BORDER, GAP = 64, 6, 3  # pixels
 
 def thumbnail(image: ImageLike, colour: str, side: int = SIDE) -> Image.Image:
     try:
-        picture = ImageOps.fit(read_image(image, at_least=side), (side, side))
+        picture = ImageOps.pad(read_image(image, at_least=side), (side, side), color="white")
     except UNREADABLE:
         picture = Image.new("RGB", (side, side), FAINT)
     return ImageOps.expand(picture, BORDER, colour)

@@ -103,14 +103,13 @@ def plot_gains(table: pd.DataFrame) -> Plot:
 
 
 def plot_sweep(table: pd.DataFrame) -> Plot:
-    """The variants' names are the values."""
+    """The variants' names are the values, which are spaced evenly."""
     figure, (left, right) = canvas(3.7, 1, 2)
-    table = table.assign(value=table.variant.astype(float))
+    values, places = np.unique(table.variant.astype(float), return_inverse=True)
     for ax, column, colour in (*((left, *part) for part in PARTS.items()), (right, "n_categories", INK)):
-        ax.plot(table.groupby("value")[column].mean(), "o-", color=colour, label=column.title(), markersize=5)
-        ax.plot(table.value, table[column], "_", color=colour)
-        ax.set(xticks=table.value.unique(), xlabel="value")
-        ax.xaxis.set_major_formatter("{x:g}")
+        ax.plot(table.groupby(places)[column].mean(), "o-", color=colour, label=column.title(), markersize=5)
+        ax.plot(places, table[column], "_", color=colour)
+        ax.set(xticks=range(len(values)), xticklabels=[f"{value:g}" for value in values], xlabel="value")
     right.axhline(table.n_classes.iloc[0], color=GREY, linestyle=":")
     left.set(title="Accuracy")
     right.set(title="Categories found; dotted, the true K")
