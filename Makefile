@@ -10,7 +10,7 @@ test: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lab: .venv/.installed
 	$(BIN)/jupyter lab notebooks/01_the_problem.ipynb --ServerApp.root_dir=.

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from mgce import Config, SemiInfomap, experts, sampling
+from mgce import Config, SemiInfomap, sampling
+from mgce.beyond import space
 from mgce.experts import expert_ks, generate_concepts, prototypes, update_memory
 from mgce.network import Heads
 
@@ -52,8 +53,8 @@ def test_batched_heads_equal_separate_mlps(widths):
 
 @pytest.mark.parametrize("graph_on", ["backbone", "projection"])
 def test_each_expert_is_semi_infomap_at_its_own_k(graph_on, monkeypatch):
-    searches, nearest = [], experts.nearest
-    monkeypatch.setattr(experts, "nearest", lambda *a: searches.append(a) or nearest(*a))
+    searches, nearest = [], space.nearest
+    monkeypatch.setattr(space, "nearest", lambda *a: searches.append(a) or nearest(*a))
     torch.manual_seed(0)
     z, v, y = torch.randn(600, 3), torch.randn(3, 600, 3), np.full(600, -1)
     y[:60] = z[:60].argmax(1)
