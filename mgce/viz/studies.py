@@ -174,7 +174,8 @@ def plot_case(table: pd.DataFrame, concepts: pd.DataFrame) -> Plot:
             _concept_bars(ax, concepts[(concepts.epoch == epoch) & (concepts.expert == expert)], classes)
             ax.set_title(f"{name} expert, epoch {epoch}", color=EXPERTS[name])
     bottom.supxlabel(
-        "A bar is a class's unlabelled images. Within a panel, a colour and letter is one concept.", size=9
+        "A bar is a class's unlabelled images. Within a panel, a colour and letter is one concept; grey is outliers.",
+        size=9,
     )
     return figure
 
