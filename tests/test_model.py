@@ -81,7 +81,7 @@ def test_exactly_these_parameters_change(tiny, photos, switch, expected):
         ({"cl": False}, 3, {"collaborative_loss"}),
         ({"scales": [1, 0.6, 1.6, 0.4]}, 4, set()),
     ],
-    ids=str,
+    ids=lambda value: str(sorted(value) if isinstance(value, set) else value),
 )
 def test_switches_remove_their_losses(tiny, photos, switch, n_experts, zero):
     model = MGCE(**tiny | switch).fit(*photos[:2])
