@@ -32,7 +32,7 @@ def test_it_is_a_frozen_dataclass():
         ({"epoch": 3}, "epoch=3: there is no such setting"),
         ({"epochs": -1}, "epochs=-1"),
         ({"alpha": float("nan")}, "alpha=nan"),
-        ({"recipe": "best"}, "'paper', 'authors' or 'plus'"),
+        ({"recipe": "best"}, "'mgce', 'paper', 'authors' or 'plus'"),
         ({"k": 1}, "k=1"),
         ({"head_depth": 4}, "head_depth=4"),
         ({"scales": []}, "scales"),
