@@ -3,8 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from mgce import _old_names
-
 if TYPE_CHECKING:
     from mgce.cluster.estimator import SemiInfomap
     from mgce.config import Config
@@ -22,8 +20,6 @@ __all__ = [
     "MGCE", "Config", "Review", "SemiInfomap", "Study", "Workbench",
     "clustering_accuracy", "discover", "evaluate", "load_dataset", "update",
 ]  # fmt: skip
-
-_old_names.install()
 
 # Names load on first use: Infomap's worker processes import this package and have no use for torch.
 _MODULES = {

@@ -20,11 +20,11 @@ NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 # The defaults of Config are the `mgce` recipe; the others list where they depart from it.
-_PUBLISHED_SCHEDULES = {"lr_warmup": 0, "teacher_epochs": 30}
+_AS_PUBLISHED = {"lr_warmup": 0, "k_search": "literal"}
 RECIPES: dict[str, dict[str, Any]] = {
     "mgce": {},
     "paper": {
-        **_PUBLISHED_SCHEDULES,
+        **_AS_PUBLISHED,
         "ratio": 0.6,
         "tau_u": 0.07,
         "tau_l": 1.0,
@@ -38,7 +38,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "min_concept_size": 1,
         "inference": "unlabelled",
     },
-    "authors": {**_PUBLISHED_SCHEDULES, "ratio": 1.0, "edges": "authors", "alignment": "authors"},
+    "authors": {**_AS_PUBLISHED, "ratio": 1.0, "edges": "authors", "alignment": "authors", "prototypes": "raw"},
     "plus": {
         "whiten": True,
         "threshold": 0.0,
@@ -53,6 +53,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "mates": True,
         "views": 1,
         "epochs": 12,
+        "lr_warmup": 3,
     },
 }
 # With any of these on, beyond/ finds the concepts and the categories.
@@ -63,9 +64,11 @@ AUTHORS_K = {
 }  # fmt: skip
 GENERIC = ("cifar100", "imagenet100")
 FINE_GRAINED = [name for name in (*AUTHORS_K, "aircraft") if name not in GENERIC]
+_SMALL = {"image_size": 112, "backbone": "dinov2-small", "views": 2, "lr_warmup": 3}
 PRESETS: dict[str, dict[str, Any]] = {
-    # With ten classes, the counts at k and k / 0.6 are often equal, so the demo's experts stand further apart.
-    "demo": {"image_size": 112, "backbone": "dinov2-small", "views": 2, "epochs": 6, "ratio": 0.4},
+    "demo": {**_SMALL, "epochs": 10, "mirror": False},  # a mirrored b is a d
+    # With ten classes, the counts at k and k / 0.6 are often equal, so these experts stand further apart.
+    "fashion": {**_SMALL, "epochs": 6, "ratio": 0.4},
     **{name: {"lam": 0.35, "threshold": 0.6} for name in FINE_GRAINED},
     **{name: {"lam": 0.1, "threshold": 0.5} for name in GENERIC},
 }
@@ -94,6 +97,8 @@ class Config:
     """Side of a crop in pixels: a multiple of the backbone's patch size."""
     crop: Literal["centre", "whole"] = "centre"
     """What the backbone sees: the paper's central square, or the whole frame."""
+    mirror: bool = True
+    """Mirror every second view. Turn it off where left and right matter, as in writing."""
     views: Annotated[int, Field(ge=0, le=64)] = 2
     """Crops of each image in the bank (up to 8 on a GPU). 0 draws fresh crops at every step, with no bank."""
     epochs: Whole = 12
@@ -128,14 +133,16 @@ class Config:
     """Temperature of the classifier (Eq. 2)."""
     epsilon: NonNegative = 2.0
     """ε, the weight of the mean prediction's entropy when K is given (Eq. 3)."""
-    teacher_epochs: Count | None = None
-    """Epochs in which the teacher's temperature falls from 0.07 to 0.04 (Eq. 3). Left out, 0.15 of the run."""
+    teacher_epochs: Count = 30
+    """Epochs in which the teacher's temperature falls from 0.07 to 0.04 (Eq. 3), however long the run is."""
     wide_head: bool = False
     """End the instance head in a layer of 65,536 outputs, as the baselines GCD and DCCL do."""
 
     # The graph
     k: Annotated[int, Field(ge=2)] | Literal["auto"] = "auto"
     """Neighbours of an image, itself included (Eq. 9). auto is Algorithm 1."""
+    k_search: Literal["guarded", "literal"] = "guarded"
+    """Algorithm 1 with a guard against a k at which new classes join, or as the paper has it."""
     threshold: Annotated[float, Field(ge=-1, le=1)] = 0.6
     """δ, the similarity that an edge must exceed (Eq. 7)."""
     similarity: Literal["cosine", "shifted"] = "cosine"
@@ -164,6 +171,8 @@ class Config:
     """In training, the images of a smaller cluster are outliers."""
     concept_batch: Literal["random", "balanced"] = "random"
     """A concept batch: two views of random images, or one view of 16 images from each of 8 concepts."""
+    prototypes: Literal["unit", "raw"] = "unit"
+    """What Eq. 10 averages: projections of unit length, or raw ones as in the authors' code."""
     tau_c: Positive = 0.05
     """Temperature of the concept loss (Eq. 11)."""
     eta: Share = 0.1
@@ -210,8 +219,8 @@ class Config:
     """Images in an instance batch, and in a concept batch."""
     lr: Positive = 0.05
     """The learning rate. It falls by cosine to a thousandth."""
-    lr_warmup: Whole = 3
-    """Epochs in which the rate rises from a tenth of its value, but half of the run at most. The paper has none."""
+    lr_warmup: Whole = 0
+    """Epochs in which the rate rises from a tenth of its value, but half of the run at most."""
     momentum: Annotated[float, Field(gt=0, lt=1)] = 0.9
     """SGD's momentum."""
     weight_decay: NonNegative = 5e-5

@@ -16,7 +16,11 @@ from mgce.experts import Clustering, Neighbourhoods, semi_infomap_each
 class Partition(NamedTuple):
     clusters: np.ndarray  # [N] as the paper's inference leaves them
     categories: np.ndarray  # [N] the clusters named. A labelled image keeps its class
-    n_categories: int  # the estimate of K
+    n_categories: int  # how many of them there are: the estimate of K
+
+
+def count_categories(categories: np.ndarray) -> int:
+    return len(np.unique(categories[categories >= 0]))
 
 
 def find_categories(clustering: Clustering, y: np.ndarray, config: Config) -> Partition:
@@ -29,15 +33,24 @@ def find_categories(clustering: Clustering, y: np.ndarray, config: Config) -> Pa
         table = nearest(x, k, config.device, config.search)
         (modules,) = semi_infomap_each([Neighbourhoods(x, table)], [k], y[rows], config)
 
-    if config.n_categories is None:
+    def named(clusters: np.ndarray) -> np.ndarray:
+        return np.where(y >= 0, y, name_clusters(clusters, y))
+
+    if (limit := config.n_categories) is None:
         clusters = by_size(modules, config.min_size)[stand_in]
-        categories = name_clusters(clusters, y)
-    else:
-        clusters = merge_smallest(modules, config.n_categories, x, table)[stand_in]
-        # K counts categories, so for these the clusters of one name join before any merge.
-        joined = name_clusters(modules[stand_in], y)[rows]
-        categories = name_clusters(merge_smallest(joined, config.n_categories, x, table)[stand_in], y)
-    return Partition(clusters, np.where(y >= 0, y, categories), len(np.unique(categories[categories >= 0])))
+        categories = named(clusters)
+        return Partition(clusters, categories, count_categories(categories))
+
+    clusters = merge_smallest(modules, limit, x, table)[stand_in]
+    # K counts categories, so for these the clusters of one name join before any merge.
+    joined = name_clusters(modules[stand_in], y)[rows]
+    # A known class that no cluster is named after is a category too, so fewer than K clusters may be left.
+    for n_clusters in range(min(limit, count_categories(joined)), 0, -1):
+        joined = merge_smallest(joined, n_clusters, x, table)
+        categories = named(joined[stand_in])
+        if count_categories(categories) <= limit:
+            break
+    return Partition(clusters, categories, count_categories(categories))
 
 
 def unlabelled_stand_ins(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -29,10 +29,13 @@ class Heads(nn.Module):
 
     def forward(self, z: Tensor) -> Tensor:
         """[B, D] -> [n, B, widths[-1]], of unit length"""
+        return F.normalize(self.raw(z), dim=-1)
+
+    def raw(self, z: Tensor) -> Tensor:
         x = z.expand(self.n, *z.shape)
         for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
             x = torch.baddbmm(bias[:, None], F.gelu(x) if layer else x, weight)
-        return F.normalize(x.float(), dim=-1)
+        return x.float()
 
 
 class WideLayer(nn.Module):
@@ -69,12 +72,14 @@ class Network(nn.Module):
         self.widen = WideLayer(generator) if config.wide_head and config.irl else nn.Identity()
         self.instance_head.requires_grad_(config.has_instance_batch)
         self.has_experts = config.crl or (config.extra_loss is None and config.clusterer is None)
+        self.raw_prototypes = config.prototypes == "raw"
         self.classifier.requires_grad_(config.irl and config.classifier)
         self.eval()  # no dropout, should a timm model come with some
 
     def project(self, z: Tensor) -> Tensor:
         """[B, D] -> v [E, B, D]. A method of your own that has no experts gets the instance head's [1, B, 256]."""
-        return self.expert_heads(z) if self.has_experts else self.instance_head(z)
+        heads = self.expert_heads if self.has_experts else self.instance_head
+        return heads.raw(z) if self.raw_prototypes else heads(z)
 
     def classify(self, z: Tensor) -> Tensor:
         """f_z: [B, D] -> cosines [B, classes]"""

@@ -123,7 +123,7 @@ def schedule(epoch: int, config: Config) -> tuple[float, float, float]:
 
     lr *= 0.1 + 0.9 * done(min(config.lr_warmup, config.epochs // 2))
     alpha = config.alpha * (0.1 + 0.9 * done(config.alpha_warmup * config.epochs))
-    return lr, alpha, 0.07 - 0.03 * done((config.teacher_epochs or round(0.15 * config.epochs)) - 1)
+    return lr, alpha, 0.07 - 0.03 * done(config.teacher_epochs - 1)
 
 
 @torch.no_grad()

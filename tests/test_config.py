@@ -65,13 +65,13 @@ def test_a_bad_setting_is_one_line(settings, message):
 
 
 def test_schedules():
-    ours, papers = Config(epochs=200), Config(epochs=200, recipe="paper")
-    assert schedule(0, ours) == pytest.approx((0.005, 0.01, 0.07))
-    rates = [schedule(epoch, ours)[0] / schedule(epoch, papers)[0] for epoch in range(5)]
+    default, warmed = Config(epochs=200), Config(epochs=200, lr_warmup=3)
+    assert schedule(0, default) == pytest.approx((0.05, 0.01, 0.07))
+    assert schedule(50, default)[1] == pytest.approx(0.055)
+    assert schedule(100, default) == pytest.approx((0.025025, 0.1, 0.04))
+    assert schedule(200, default) == pytest.approx((0.00005, 0.1, 0.04))
+    assert schedule(0, Config(epochs=200, recipe="paper")) == pytest.approx((0.05, 0.1, 0.07))
+    rates = [schedule(epoch, warmed)[0] / schedule(epoch, default)[0] for epoch in range(5)]
     assert rates == pytest.approx([0.1, 0.4, 0.7, 1, 1])
-    assert [schedule(epoch, Config(epochs=20))[2] for epoch in range(4)] == pytest.approx([0.07, 0.055, 0.04, 0.04])
-    assert schedule(2, Config(epochs=20, recipe="authors"))[2] == pytest.approx(0.07 - 0.03 * 2 / 29)
-    assert schedule(50, ours)[1] == pytest.approx(0.055)
-    assert schedule(100, ours) == pytest.approx((0.025025, 0.1, 0.04))
-    assert schedule(200, ours) == pytest.approx((0.00005, 0.1, 0.04))
-    assert schedule(0, papers) == pytest.approx((0.05, 0.1, 0.07))
+    for epochs in (3, 12, 200):  # the teacher's does not depend on the length
+        assert schedule(2, Config(epochs=epochs))[2] == pytest.approx(0.07 - 0.03 * 2 / 29)

@@ -109,7 +109,7 @@ class FreshCrops:
     def read(self, request: Request) -> list[np.ndarray]:
         wanted = ((*self.images[i], view) for i, view in zip(*request, strict=True))
         size, whole = self.config.image_size, self.config.crop == "whole"
-        return [read_views(image, key, [view], size, whole)[0] for image, key, view in wanted]
+        return [read_views(image, key, [view], size, whole, self.config.mirror)[0] for image, key, view in wanted]
 
     def stream(self, requests: Iterable[Request]) -> Iterator[Tokens]:
         threads = n_threads(self.config)
@@ -132,7 +132,7 @@ def _n_views(config: Config) -> int:
 
 def _store(trunk: Trunk, config: Config) -> Store:
     name = f"v{LAYOUT}-{fingerprint(trunk)}-{trunk.heads}h-{config.image_size}px-{config.precision}"
-    return Store(name + "-whole" * (config.crop == "whole"), *trunk.shape)
+    return Store(name + "-whole" * (config.crop == "whole") + "-unmirrored" * (not config.mirror), *trunk.shape)
 
 
 def _missing(store: Store, keys: Iterable[bytes], n_views: int) -> dict[bytes, list[int]]:
@@ -140,10 +140,12 @@ def _missing(store: Store, keys: Iterable[bytes], n_views: int) -> dict[bytes, l
     return {key: views for key in keys if (views := [v for v in range(n_views) if (key, v) not in index])}
 
 
-def try_views(image: ImageLike, key: bytes, views: list[int], size: int, whole: bool = False) -> list[np.ndarray]:
+def try_views(
+    image: ImageLike, key: bytes, views: list[int], size: int, whole: bool = False, mirror: bool = True
+) -> list[np.ndarray]:
     """No crops for an unreadable image."""
     try:
-        crops = read_views(image, key, views, size, whole)
+        crops = read_views(image, key, views, size, whole, mirror)
     except UNREADABLE:
         return []
     if digest(image) != key:
@@ -169,7 +171,7 @@ def _fill(store: Store, images: dict[bytes, ImageLike], n_views: int, trunk: Tru
     )
 
     def read(key: bytes) -> list[tuple[tuple[bytes, int], np.ndarray]]:
-        crops = try_views(images[key], key, missing[key], config.image_size, config.crop == "whole")
+        crops = try_views(images[key], key, missing[key], config.image_size, config.crop == "whole", config.mirror)
         return [((key, view), crop) for view, crop in zip(missing[key], crops, strict=False)]
 
     def compute(part: list[bytes]) -> None:

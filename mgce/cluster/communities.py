@@ -41,6 +41,9 @@ def _infomap_here(graph: Graph, seed: int) -> np.ndarray:
         for node in result.tree():
             if node.is_leaf:
                 modules[node.node_id] = node.module_id
+        # No flow reaches a node without an edge, so it costs Infomap nothing to put it anywhere.
+        alone = np.setdiff1d(np.arange(graph.n_nodes), np.concatenate([graph.source, graph.target]))
+        modules[alone] = modules.max() + 1 + np.arange(len(alone))
     return by_size(modules)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-BEFORE_THEY_WERE_SETTINGS = {"lr_warmup": 0, "teacher_epochs": 30}
+BEFORE_THEY_WERE_SETTINGS = {"lr_warmup": 0, "teacher_epochs": 30, "k_search": "literal"}
 
 _DEFAULTS: dict[str, Any] = {
     "backbone": "dinov2-small", "image_size": 224, "views": 2, "epochs": 12, "recluster_every": 1, "seed": 0,

@@ -34,7 +34,8 @@ def chosen(config: Config) -> list[str]:
 
 def stored_settings(manifest: dict[str, Any]) -> dict[str, Any]:
     """A run's settings, less those of the machine that it ran on. One that is newer than the run has its old value."""
-    return {name: manifest.get(name, BEFORE_THEY_WERE_SETTINGS.get(name, x)) for name, x in _FIELDS.items()}
+    settings = {name: manifest.get(name, BEFORE_THEY_WERE_SETTINGS.get(name, x)) for name, x in _FIELDS.items()}
+    return settings | {"teacher_epochs": settings["teacher_epochs"] or max(round(0.15 * settings["epochs"]), 1)}
 
 
 def as_stored(config: Config, manifest: dict[str, Any], n_images: int) -> Config | None:

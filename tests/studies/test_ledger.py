@@ -31,6 +31,7 @@ def test_the_method_is_the_one_that_its_version_names(tiny, photos, tmp_path, mo
     images = [np.full((40, 48, 3), rng.randint(40, 216, 3)) for _ in range(5)]
     images = [(image + rng.randint(-40, 40, image.shape)).astype(np.uint8) for image in images for _ in range(16)]
     settings = {"backbone": tmp_path / "fixed.safetensors", "n_categories": 5, "epochs": 4, "lr_warmup": 2}
+    settings["teacher_epochs"] = 1
     history = MGCE(**tiny | settings).fit(images, photos[1]).history_
     losses = history[["instance_loss", "concept_loss", "collaborative_loss"]].iloc[[0, -1]].to_numpy()
     np.testing.assert_allclose(losses, LOSSES[ledger.METHOD_VERSION], rtol=5e-3)
