@@ -11,10 +11,10 @@ if TYPE_CHECKING:
     from mgce.curate.update import update
     from mgce.curate.workbench import Workbench
     from mgce.data.benchmarks import load_dataset
+    from mgce.evaluation.evaluate import evaluate
     from mgce.metrics import clustering_accuracy
     from mgce.model import MGCE
     from mgce.studies.catalogue import Study
-    from mgce.studies.evaluation import evaluate
 
 __all__ = [
     "MGCE", "Config", "Review", "SemiInfomap", "Study", "Workbench",
@@ -31,7 +31,7 @@ _MODULES = {
     "Review": "curate.review",
     "load_dataset": "data.benchmarks",
     "Study": "studies.catalogue",
-    "evaluate": "studies.evaluation",
+    "evaluate": "evaluation.evaluate",
     "update": "curate.update",
     "Workbench": "curate.workbench",
 }

@@ -207,7 +207,7 @@ def run_export(run: str, out: str | None, source: str | None, link: bool, manife
 
 
 def run_evaluate(run: str, truth: str | None, data: str | None, out: str) -> None:
-    from mgce.studies.evaluation import evaluate
+    from mgce.evaluation.evaluate import evaluate
 
     print(evaluate(run, truth=truth, out=out, data=data), f"The tables and plots are in {out}", sep="\n")
 

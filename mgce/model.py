@@ -28,11 +28,11 @@ from mgce.data.collection import Collection, as_name, one_each
 from mgce.data.dataset import Dataset
 from mgce.data.images import ImageLike
 from mgce.data.vectors import check_vectors
+from mgce.evaluation.errors import Evaluation, Truth, evaluate_run
 from mgce.machine.memory import tidy_memory
 from mgce.machine.progress import say
 from mgce.network import Network
 from mgce.runs.assignments import spread
-from mgce.runs.evaluation import Evaluation, Truth, compare
 from mgce.runs.folder import (
     CHECKPOINT,
     REPORT,
@@ -237,7 +237,7 @@ class MGCE:
 
     def evaluate(self, truth: Truth = None) -> Evaluation:
         """The run's errors. `truth` is a table of path and label, or a class per image; a scored run has its own."""
-        return compare(self.run_, truth, images=self._images)
+        return evaluate_run(self.run_, truth, images=self._images)
 
     def save(self, folder: Folder) -> None:
         """Write the run folder. One that holds anything else is refused."""

@@ -12,7 +12,8 @@ import pytest
 from mgce import MGCE
 from mgce.cli import main
 from mgce.course.files import with_answers
-from mgce.studies import batch, evaluation
+from mgce.evaluation import evaluate as evaluation
+from mgce.studies import batch
 from mgce.studies.catalogue import BASELINES
 
 ROOT = Path(__file__).parents[1]

@@ -6,10 +6,10 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mgce.evaluation.errors import Evaluation, Truth, evaluate_run
+from mgce.evaluation.plots import MISTAKES, plot_classes, plot_confusion, plot_mistakes, plot_old_and_new
 from mgce.runs.assignments import write_table
-from mgce.runs.evaluation import Evaluation, Truth, compare
 from mgce.runs.folder import Run
-from mgce.studies.evaluation_plots import MISTAKES, plot_classes, plot_confusion, plot_mistakes, plot_old_and_new
 
 if TYPE_CHECKING:  # a run's folder is evaluated without loading timm
     from mgce.model import MGCE
@@ -40,9 +40,9 @@ def evaluate(
         data: the folder of the images if they have moved, or the one that holds the benchmark.
     """
     if isinstance(run, str | os.PathLike):
-        evaluation = compare(Run.read(Path(run).expanduser()), truth, data=data)
+        evaluation = evaluate_run(Run.read(Path(run).expanduser()), truth, data=data)
     else:
-        evaluation = compare(run.run_, truth, images=() if data else run._images, data=data)
+        evaluation = evaluate_run(run.run_, truth, images=() if data else run._images, data=data)
     if out is not None:
         _clear(folder := Path(out).expanduser(), truth)
         _write(evaluation, folder)

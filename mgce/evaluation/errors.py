@@ -11,8 +11,8 @@ import pandas as pd
 from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 
 from mgce.data.images import ImageLike
+from mgce.evaluation.inputs import find_truth
 from mgce.metrics import fraction, matched
-from mgce.runs.evaluation_truth import find_truth
 from mgce.runs.folder import Run
 from mgce.runs.summary import describe_setting
 
@@ -59,7 +59,7 @@ class Evaluation:
         return "\n".join(lines)
 
 
-def compare(
+def evaluate_run(
     run: Run, truth: Truth = None, *, images: Sequence[ImageLike] = (), data: str | os.PathLike | None = None
 ) -> Evaluation:
     """`truth` is a table of path and label, or a class per image. Left out, it is the run's own.

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mgce import clustering_accuracy
-from mgce.runs.evaluation import OUTCOMES, TAKEN_FOR, compare
+from mgce.evaluation.errors import OUTCOMES, TAKEN_FOR, evaluate_run
 from mgce.runs.folder import Run
 
 # Cats and dogs are known. Two cats have a category to themselves, a dog is among the cats, and wolves pass for dogs.
@@ -39,7 +39,7 @@ def rows(table, *columns):
 
 
 def test_a_case_worked_on_paper():
-    found = compare(*run_of(ZOO))
+    found = evaluate_run(*run_of(ZOO))
     assert [found[name] for name in ("all", "old", "new")] == pytest.approx([12 / 21, 9 / 12, 3 / 9])
     assert found["per_class"] == pytest.approx({"cat": 4 / 6, "dog": 5 / 6, "fish": 3 / 5, "wolf": 0})
     assert rows(found.per_class, "label", "old", "images", *OUTCOMES) == [
@@ -66,7 +66,7 @@ def test_a_case_worked_on_paper():
 
 def test_a_small_class_inside_one_shard_of_a_large_one_is_merged():
     shards = [("krill", f"new-00{i}", 20 + i) for i in range(1, 5)]
-    found = compare(*run_of([*shards, ("cat", "cat", 9), ("eel", "new-004", 3)], ["cat"]))
+    found = evaluate_run(*run_of([*shards, ("cat", "cat", 9), ("eel", "new-004", 3)], ["cat"]))
     assert rows(found.merged, "label", "images") == [("krill", 24), ("eel", 3)]
     assert rows(found.split, "category") == [("new-004",), ("new-003",), ("new-002",), ("new-001",)]
 
@@ -84,7 +84,7 @@ def test_a_small_class_inside_one_shard_of_a_large_one_is_merged():
 def test_every_table_accounts_for_every_image(cells):
     cells = [*cells, ("cat", "", 1)]
     run, truth = run_of(cells)
-    found, sizes = compare(run, truth), Counter(truth[2:])
+    found, sizes = evaluate_run(run, truth), Counter(truth[2:])
     numbers = [-1 if c == "" else ["cat", "dog", "m", "n"].index(c) for c in run.assignments.category[2:]]
     assert found["all"] == pytest.approx(clustering_accuracy(truth[2:], numbers).all)
     assert dict(zip(found.per_class.label, found.per_class[OUTCOMES].sum(axis=1), strict=True)) == sizes
@@ -95,7 +95,7 @@ def test_every_table_accounts_for_every_image(cells):
 
 
 def test_a_run_of_outliers_alone_and_no_labels():
-    found = compare(*run_of([("x", "", 3)], known=()))
+    found = evaluate_run(*run_of([("x", "", 3)], known=()))
     assert (found["all"], found["old"], found["n_merged"], found["n_split"]) == (1 / 3, None, 0, 0)
 
 
@@ -106,17 +106,21 @@ def test_a_table_in_any_order_gives_what_a_list_gives(folder, whole_paths, tmp_p
     paths = run.assignments.path if whole_paths else run.assignments.path.str.removeprefix(f"{folder}/")
     table = pd.DataFrame({"label": truth, "path": paths})[:1:-1]  # without the labelled images
     table.to_csv(tmp_path / "truth.csv", sep=";", index=False)
-    assert compare(run, tmp_path / "truth.csv").scores == compare(run, table).scores == compare(run, truth).scores
+    assert (
+        evaluate_run(run, tmp_path / "truth.csv").scores
+        == evaluate_run(run, table).scores
+        == evaluate_run(run, truth).scores
+    )
 
 
 def test_a_doubtful_truth_is_named():
     run, truth = run_of(ZOO)
     with pytest.warns(UserWarning, match="5 unlabelled images have no true class"):
-        assert compare(run, [None if name == "fish" else name for name in truth])["all"] == 9 / 16
+        assert evaluate_run(run, [None if name == "fish" else name for name in truth])["all"] == 9 / 16
     with pytest.warns(UserWarning, match=r"1 labelled images have another class .* \('kitten', not 'cat'\)"):
-        compare(run, [name.replace("cat", "kitten") for name in truth])
+        evaluate_run(run, [name.replace("cat", "kitten") for name in truth])
     with pytest.warns(UserWarning, match="none of the run's known classes"):
-        compare(run, [None, None, *(f"a {name}" for name in truth[2:])])
+        evaluate_run(run, [None, None, *(f"a {name}" for name in truth[2:])])
 
 
 @pytest.mark.parametrize(
@@ -132,22 +136,22 @@ def test_a_doubtful_truth_is_named():
 )
 def test_a_truth_that_cannot_be_used_is_refused(truth, message):
     with pytest.raises((ValueError, OSError), match=message):
-        compare(run_of(ZOO)[0], truth)
+        evaluate_run(run_of(ZOO)[0], truth)
 
 
 def test_a_run_stored_without_truth_takes_its_subfolders_only_if_they_give_its_score():
     run, truth = run_of(ZOO)
     run.assignments["path"] = [f"images/{name}/{i}.jpg" for i, name in enumerate(truth)]
     scored = replace(run, metrics=run.metrics | {"all": 12 / 21, "n_classes": 4})
-    assert compare(scored).scores == compare(run, truth).scores
+    assert evaluate_run(scored).scores == evaluate_run(run, truth).scores
     for other in (run, replace(run, metrics=scored.metrics | {"all": 13 / 21})):
         with pytest.raises(ValueError, match="give --truth"):
-            compare(other)
+            evaluate_run(other)
 
 
 def test_the_scores_are_those_of_the_run(fitted, photos):
     model = fitted[0]
-    found = compare(model.run_, photos[2])
+    found = evaluate_run(model.run_, photos[2])
     assert all(found[name] == model.metrics_[name] for name in ("all", "old", "new"))
     assert found.old_and_new["own class"][0] / found.old_and_new.images[0] == model.metrics_["names"]
     assert len(found.pictures) == 80

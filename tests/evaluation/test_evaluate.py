@@ -7,9 +7,9 @@ import pytest
 from PIL import Image
 
 from mgce import MGCE, load_dataset
-from mgce.studies import evaluation
-from mgce.studies.evaluation import evaluate
-from mgce.studies.evaluation_plots import plot_confusion, plot_mistakes
+from mgce.evaluation import evaluate as evaluation
+from mgce.evaluation.evaluate import evaluate
+from mgce.evaluation.plots import plot_confusion, plot_mistakes
 
 
 @pytest.fixture
