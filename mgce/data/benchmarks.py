@@ -14,12 +14,10 @@ from scipy.io.matlab import MatReadError
 from mgce.data import readers
 from mgce.data.dataset import Dataset, split
 from mgce.data.downloads import Archive, fetch, known_classes
+from mgce.data.embedded import EMBEDDED
 from mgce.data.folder import list_images, subfolder_labels
 from mgce.data.images import ImageLike
 from mgce.data.own_split import HALF, check_split, drawn_classes, named_classes, resplit
-
-DEMO_CLASSES = "T-shirt,Trouser,Pullover,Dress,Coat,Sandal,Shirt,Sneaker,Bag,Ankle boot"
-DEMO_KNOWN = (0, 1, 2, 5, 7)  # so that the tops and the shoes each hold known classes and new ones
 
 
 @dataclass(frozen=True)
@@ -77,7 +75,7 @@ BENCHMARKS = {
         "It is cut from ILSVRC 2012's training set: ask for that at https://image-net.org",
     ),
 }  # fmt: skip
-DATASETS = ("demo", *BENCHMARKS)
+DATASETS = (*EMBEDDED, *BENCHMARKS)
 
 
 def load_dataset(
@@ -138,8 +136,8 @@ def _load_folder(folder: Path) -> Dataset:
 
 def _load_published(name: str, data: str | os.PathLike | None, download: bool) -> Dataset:
     """Its training images, with the published split."""
-    if name == "demo":
-        return _load_demo()
+    if name in EMBEDDED:
+        return EMBEDDED[name]()
     if not data:
         raise ValueError(f"{name} needs --data: the folder that holds {BENCHMARKS[name].folder}/")
     benchmark, data = BENCHMARKS[name], Path(data).expanduser()
@@ -164,13 +162,6 @@ def _load_published(name: str, data: str | os.PathLike | None, download: bool) -
 def check_name(name: str | os.PathLike) -> None:
     if name not in DATASETS and not (name and Path(name).expanduser().is_dir()):
         raise ValueError(f"there is no data set {str(name)!r}: choose from {', '.join(DATASETS)}, or name a folder")
-
-
-def _load_demo() -> Dataset:
-    with np.load(Path(__file__).parent / "fashion/images.npz") as file:
-        images, truth = list(file["images"]), file["truth"].astype(int)
-    paths = [f"demo/{i:04d}" for i in range(len(truth))]
-    return Dataset("demo", images, paths, DEMO_CLASSES.split(","), truth, split(truth, DEMO_KNOWN), preset="demo")
 
 
 def _find_root(benchmark: Benchmark, data: Path) -> Path | None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from mgce.data.images import ImageLike
 
@@ -24,6 +25,8 @@ class Dataset:
     preset: str | None = None  # of Config: a published benchmark's name, and None for a folder
     root: Path | None = None  # the folder that `paths` start from
     published: bool = True  # whether `labelled` is the benchmark's own split
+    attributes: pd.DataFrame | None = None  # a row per image: what else is known of it, such as its typeface
+    hierarchy: pd.DataFrame | None = None  # a row per class: the column `class`, then one per coarser level
 
     @property
     def y(self) -> np.ndarray:
@@ -52,7 +55,9 @@ class Dataset:
     def subset(self, rows: Iterable[int]) -> Self:
         kept = list(rows)
         images, paths = [self.images[i] for i in kept], [self.paths[i] for i in kept]
-        return replace(self, images=images, paths=paths, truth=self.truth[kept], labelled=self.labelled[kept])
+        truth, labelled = self.truth[kept], self.labelled[kept]
+        attributes = None if self.attributes is None else self.attributes.iloc[kept].reset_index(drop=True)
+        return replace(self, images=images, paths=paths, truth=truth, labelled=labelled, attributes=attributes)
 
     def cut(self, per_class: int | None = None, class_share: float | None = None) -> Self:
         """The first `class_share` of the known classes and of the new ones, and the first `per_class` of each."""

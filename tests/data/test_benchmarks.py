@@ -100,10 +100,6 @@ def test_a_missing_split_file_is_downloaded_or_asked_for(data, tmp_path, monkeyp
         load_dataset("cub", data)
 
 
-def test_the_demo_has_known_and_new_classes():
-    assert repr(load_dataset("demo")) == "demo: 500 labelled and 1,500 unlabelled images; 5 of 10 classes are known"
-
-
 def class_folders(root, names, suffix="jpg"):
     for name in names:
         (root / name).mkdir(parents=True)

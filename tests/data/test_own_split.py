@@ -45,13 +45,13 @@ def test_a_seeded_split_has_its_shares_and_loses_no_image(folder, seed, known_sh
 
 def test_two_splits_never_share_a_run_folder(folder, tmp_path):
     options = [{}, {"split_seed": 1}, {"label_share": 0.3}, {"known_share": 0.8}, {"test_share": 0.2}]
-    for name in (folder, "demo"):
+    for name in (folder, "fashion"):
         assert len({dataset_folder(tmp_path, Config(), load_dataset(name, **own)) for own in options}) == 5
 
 
 def test_a_published_benchmark_keeps_its_known_classes():
-    data = load_dataset("demo", test_share=0.25)
-    assert (data.preset, len(data.test), set(data.labels)) == ("demo", 500, set(load_dataset("demo").labels))
+    data = load_dataset("fashion", test_share=0.25)
+    assert (data.preset, len(data.test), set(data.labels)) == ("fashion", 500, set(load_dataset("fashion").labels))
     cut = data.cut(class_share=0.2)
     assert set(cut.test.truth) == set(cut.truth) == {0, 3}
 

@@ -1,4 +1,4 @@
-"""Cut the demo set from Fashion-MNIST.
+"""Cut the data set `fashion` from Fashion-MNIST.
 
 apt-get install dataset-fashion-mnist
 python mgce/data/fashion/cut.py
