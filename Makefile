@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint pytest lab html figures
+.PHONY: demo test lint pytest lab html notebooks
 
 demo: .venv/.installed
 	$(BIN)/mgce demo
@@ -27,9 +27,8 @@ lab: .venv/.installed
 html: .venv/.installed
 	$(BIN)/mgce course --out site
 
-figures: html
-	mkdir -p figures/demo
-	cp site/runs/demo/figures/* figures/demo/
+notebooks: .venv/.installed
+	$(BIN)/python scripts/renew_notebooks.py $(ONLY)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "mgce needs Python 3.11 or newer: make PYTHON=python3.12")'

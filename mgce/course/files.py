@@ -37,11 +37,11 @@ def copy_notebooks(folder: Path) -> dict[Path, bool]:
 
 
 def with_answers(notebook: Path) -> nbformat.NotebookNode:
-    """A solution's cell only defines `solution_N`, so that Run All gives nothing away. This copy also calls it."""
+    """An answer's cell only defines `answer_N`, so that Run All gives nothing away. This copy also calls it."""
     content = nbformat.read(notebook, 4)
     for cell in content.cells:
-        if "solution" in cell.metadata.get("tags", []):
-            cell.source += "".join(f"\n\n\n{name}()" for name in re.findall(r"^def (solution_\d+)", cell.source, re.M))
+        if name := re.search(r"^def ((answer|solution)_\d+)", cell.source, re.M):
+            cell.source += f"\n\n\n{name[1]}()"
     return content
 
 

@@ -4,7 +4,7 @@ import inspect
 import textwrap
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -23,10 +23,11 @@ from mgce.experts import prototypes
 from mgce.metrics import clustering_accuracy
 from mgce.model import MGCE
 from mgce.runs.folder import dataset_folder, is_finished
-from mgce.viz.style import PRINT_DPI, Plot, caption
+from mgce.viz.style import Plot, caption
 
 FOCUS_CLASSES, FOCUS_IMAGES = 5, 60  # old classes and as many new ones; images of each
 _SPLIT = ("known", "known_share", "label_share", "test_share", "split_seed")
+PARAMETERS = ("dataset", "data", "backbone", "image_size", "epochs", "seed", "out", "per_class", "class_share", *_SPLIT)
 
 
 class Lesson:
@@ -51,10 +52,15 @@ class Lesson:
         split = {name: settings.pop(name, None) for name in _SPLIT}
         if isinstance(split["known"], str | int):  # papermill's -p gives no list, and makes a number of "7"
             split["known"] = [name.strip() for name in str(split["known"]).split(",")]
-        self.data = load_dataset(dataset, data, **split).cut(per_class, class_share)
+        self.data = load_dataset(str(dataset), data, **split).cut(per_class, class_share)
         given = {"preset": self.data.preset, "backbone": backbone, "epochs": epochs, "seed": seed, "report": False}
         self.settings: dict[str, Any] = {name: value for name, value in (given | settings).items() if value is not None}
         self.config, self.out = make_config(**self.settings), Path(out).expanduser() / self.data.name
+
+    @classmethod
+    def from_parameters(cls, variables: dict[str, Any], **settings: Any) -> Self:
+        """From a notebook's `globals()`, which hold its parameters."""
+        return cls(**{name: variables[name] for name in PARAMETERS if name in variables} | settings)
 
     @cached_property
     def frozen(self) -> MGCE:
@@ -111,7 +117,7 @@ class Lesson:
 
         `model` is the run that it was measured on, and `n_images` how many images it is about, if not all.
         """
-        if model:
+        if model and not figure.get_supxlabel():
             c = model.run_.manifest
             training = f"{c['views']} views, {c['epochs']} epochs, K {'given' if c['n_categories'] else 'unknown'}"
             part = f"{n_images:,} of " if n_images not in (None, len(self.data)) else ""
@@ -124,11 +130,11 @@ class Lesson:
             )
             caption(figure, " · ".join(parts))
         (folder := self.out / "figures").mkdir(parents=True, exist_ok=True)
-        (folder / f"{name}.png").write_bytes(png := figure.png(PRINT_DPI))
+        figure.save(folder / name)
         if table is not None:
             table.to_csv(folder / f"{name}.csv", index=table.index.name is not None, float_format="%.4g")
         size = {"image/png": {"width": round(100 * figure.get_figwidth())}}
-        display({"image/png": png, "text/plain": name}, metadata=size, raw=True)
+        display({"image/png": (folder / f"{name}.png").read_bytes(), "text/plain": name}, metadata=size, raw=True)
 
 
 def scores(models: dict[str, MGCE]) -> pd.DataFrame:
@@ -185,7 +191,8 @@ def source(*functions: Any) -> None:
     file = inspect.unwrap(functions[0]).__module__.replace(".", "/")
     style = "white-space: pre; word-wrap: normal; overflow-x: auto; font-size: 12px; padding: 0.6em"
     page = highlight(f"# {file}.py\n{code}", PythonLexer(), HtmlFormatter(prestyles=style))
-    display({"text/html": page, "text/plain": code}, raw=True)
+    names = [f"{function.__module__}:{function.__qualname__}" for function in functions]  # a test compares them
+    display({"text/html": page, "text/plain": code}, metadata={"source_of": names}, raw=True)
 
 
 def note(text: str) -> None:

@@ -10,17 +10,15 @@ from matplotlib.axes import Axes
 from PIL import Image, ImageOps
 
 from mgce.data.dataset import Dataset
-from mgce.data.images import UNREADABLE, ImageLike, read_image
+from mgce.data.images import ImageLike
 from mgce.viz.style import EXPERTS, FAINT, LABELLED, NEW, OLD, Plot, canvas, cluster_colours, short, styled
+from mgce.viz.thumbnails import thumbnail
 
 SIDE, BORDER, GAP = 128, 12, 6  # pixels. A tile of another side keeps these proportions
 
 
-def thumbnail(image: ImageLike, colour: str, side: int = SIDE) -> Image.Image:
-    try:
-        picture = ImageOps.pad(read_image(image, at_least=side), (side, side), color="white")
-    except UNREADABLE:
-        picture = Image.new("RGB", (side, side), FAINT)
+def framed(image: ImageLike, colour: str, side: int = SIDE) -> Image.Image:
+    picture = thumbnail(image, side, pad="white") or Image.new("RGB", (side, side), FAINT)
     return ImageOps.expand(picture, BORDER * side // SIDE, colour)
 
 
@@ -32,7 +30,7 @@ def sheet(
     rows, tile = max(rows, -(-len(images) // columns), 1), side + 2 * (BORDER * side // SIDE + gap)
     mosaic = Image.new("RGB", (columns * tile, rows * tile), "white")
     for i, (image, colour) in enumerate(zip(images, colours, strict=True)):
-        mosaic.paste(thumbnail(image, colour, side), (i % columns * tile + gap, i // columns * tile + gap))
+        mosaic.paste(framed(image, colour, side), (i % columns * tile + gap, i // columns * tile + gap))
     ax.imshow(mosaic, extent=(-0.5, columns - 0.5, rows - 0.5, -0.5))
     ax.set(xticks=[], yticks=[], frame_on=False)
     ax.tick_params(length=0)

@@ -5,8 +5,11 @@ from html import escape
 from typing import Any
 
 import ipywidgets
+from IPython.display import display
 
 from mgce.viz.style import Plot
+
+WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 
 
 class Explorer(ipywidgets.VBox):
@@ -35,8 +38,12 @@ class Explorer(ipywidgets.VBox):
             self.problem.value = escape(f"{type(error).__name__}: {error}")  # JupyterLab itself would only log it
             raise
 
-    def __repr__(self) -> str:  # what a reader without a kernel sees
-        return f"[In JupyterLab, controls appear here: {', '.join(c.description for c in self.controls.values())}]"
+    def _ipython_display_(self) -> None:
+        """The live widget, and its first picture for a reader who has no kernel."""
+        names = ", ".join(control.description for control in self.controls.values())
+        view = {"version_major": 2, "version_minor": 0, "model_id": self.model_id}
+        still = {"image/png": bytes(self.picture.value), "text/plain": f"Run the notebook to move: {names}."}
+        display({WIDGET_VIEW: view, **still}, raw=True)
 
 
 def slider(description: str, options: Any, value: Any) -> ipywidgets.SelectionSlider:

@@ -93,7 +93,7 @@ def test_a_badly_chosen_k_is_named():
 
 
 def test_source_code_stays_text(monkeypatch):
-    monkeypatch.setattr(lesson_module, "display", lambda shown, raw: pages.append(shown["text/html"]))
+    monkeypatch.setattr(lesson_module, "display", lambda shown, **_: pages.append(shown["text/html"]))
     pages = []
     source(losses.mean_over)
     text = BeautifulSoup(pages[0], "html.parser").get_text()

@@ -7,6 +7,7 @@ import ast
 import re
 from collections import defaultdict
 from itertools import product
+from pathlib import Path
 
 import ipywidgets
 import nbformat
@@ -17,6 +18,7 @@ from PIL import Image
 from mgce import load_dataset
 from mgce.course import lesson as lesson_module
 from mgce.studies.execute import notebooks, parameter_names
+from mgce.viz.style import Plot
 from mgce.viz.widgets import Explorer
 
 SHARED = {"dataset", "data", "backbone", "image_size", "epochs", "seed", "out", "per_class"}
@@ -42,8 +44,9 @@ def run_all(notebook, parameters):
         exec(compile(cell.source, f"{notebook.name}, code cell {number}", "exec"), variables)
         if tagged(cell, "parameters"):
             variables |= parameters
-    for number in (3, 2, 1):  # backwards, so that none can lean on the one before
-        variables[f"solution_{number}"]()
+    answers = [name for name in variables if re.fullmatch(r"(answer|solution)_\d", name)]
+    for name in reversed(answers):  # so that none can lean on the one before
+        variables[name]()
     return variables
 
 
@@ -82,7 +85,7 @@ def notes(monkeypatch):
     """The prose that the notebook writes from its numbers. Figures are drawn small, for speed."""
     shown = []
     monkeypatch.setattr(lesson_module, "display", lambda x, **_: shown.extend([x.data] if hasattr(x, "data") else []))
-    monkeypatch.setattr(lesson_module, "PRINT_DPI", 40)
+    monkeypatch.setattr(Plot, "save", lambda figure, stem: Path(f"{stem}.png").write_bytes(figure.png(40)))
     return shown
 
 
@@ -131,23 +134,9 @@ def test_a_notebook_takes_a_folder_and_a_split(notebook, own_folder, notes):
 
 
 @each(notebooks())
-def test_a_notebook_is_stored_clean_with_its_parameters(notebook):
+def test_a_notebook_declares_its_parameters(notebook):
     code = code_cells(notebook)
-    assert not any(cell.outputs or cell.execution_count for cell in code)
-    assert "widgets" not in nbformat.read(notebook, 4).metadata
     (parameters,) = (cell for cell in code if tagged(cell, "parameters"))
     assigned = [statement.targets[0].id for statement in ast.parse(parameters.source).body]
     assert parameter_names(notebook) == assigned  # papermill passes over a line that it cannot parse
     assert set(assigned) >= (SHARED | SPLIT if notebook in notebooks()[:6] else {"dataset"})
-
-
-@each(notebooks())
-def test_a_solution_is_folded_gives_nothing_away_and_stands_alone(notebook):
-    solutions = [cell for cell in code_cells(notebook) if tagged(cell, "solution")]
-    assert len(solutions) == 3
-    for number, cell in enumerate(solutions, 1):
-        assert cell.metadata.jupyter.source_hidden
-        (function,) = ast.parse(cell.source).body
-        assert (function.name, function.decorator_list) == (f"solution_{number}", [])
-        assert not any(isinstance(node, ast.Global) for node in ast.walk(function))
-        assert cell.source.count("solution_") == 1

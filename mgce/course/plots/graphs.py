@@ -17,7 +17,7 @@ from mgce.course.plots.problem import accuracy_lines
 from mgce.data.dataset import Dataset
 from mgce.data.images import ImageLike
 from mgce.metrics import clustering_accuracy
-from mgce.viz.sheets import thumbnail
+from mgce.viz.sheets import framed
 from mgce.viz.style import GREY, INK, LABELLED, Plot, canvas, cluster_colours, legend_below, styled
 
 
@@ -126,7 +126,7 @@ def _draw_images(ax: Axes, xy: np.ndarray, images: Sequence[ImageLike], clusters
     distance, (dx, dy) = np.linalg.norm(scaled - scaled[0], axis=1), span * [0.018, 0.034]
     for _ in range(min(count, len(xy))):
         x, y = xy[i := distance.argmax()]
-        picture = thumbnail(images[i], cluster_colours([clusters[i]])[0])
+        picture = framed(images[i], cluster_colours([clusters[i]])[0])
         ax.imshow(picture, extent=(x - dx, x + dx, y - dy, y + dy), aspect="auto", zorder=3)
         distance = np.minimum(distance, np.linalg.norm(scaled - scaled[i], axis=1))
     ax.set(xlim=low[0] + span[0] * np.array([-0.03, 1.03]), ylim=low[1] + span[1] * np.array([-0.05, 1.05]))

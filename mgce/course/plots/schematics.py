@@ -14,7 +14,7 @@ from scipy.special import softmax
 from mgce.data.benchmarks import load_dataset
 from mgce.data.dataset import Dataset
 from mgce.data.images import read_image
-from mgce.viz.sheets import sheet, thumbnail
+from mgce.viz.sheets import framed, sheet
 from mgce.viz.style import (
     CLUSTERS,
     EXPERTS,
@@ -297,7 +297,7 @@ def _star(ax: Axes, place: Point, colour: str, size: float = 260) -> None:
 
 def _image(ax: Axes, centre: Point, image: Image.Image, side: float, colour: str = "black") -> None:
     (x, y), half = centre, side / 2
-    ax.imshow(thumbnail(image, colour), extent=(x - half, x + half, y - half, y + half), zorder=4)
+    ax.imshow(framed(image, colour), extent=(x - half, x + half, y - half, y + half), zorder=4)
 
 
 def _tint(colour: str, share: float) -> tuple[float, ...]:
