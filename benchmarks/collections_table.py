@@ -22,9 +22,9 @@ from mgce import MGCE, discover, load_dataset
 from mgce.cli import add_settings
 from mgce.cluster.kmeans import semi_supervised_kmeans
 from mgce.cluster.neighbours import unit
-from mgce.config import PRESETS, make_config
+from mgce.config import PRESETS, resolve
 from mgce.metrics import matched
-from mgce.runs.folder import find_run
+from mgce.runs.folder import dataset_folder
 from mgce.viz.style import CLUSTERS, FAINT, Plot, canvas, caption, legend_below, styled
 
 SETS = ["plankton", "grocery", "ucmerced", "cub", "cars"]
@@ -35,7 +35,8 @@ def fit(name: str, data: Path, out: Path, **settings: Any) -> tuple[MGCE, np.nda
     """The run, and each image's true class."""
     if name in PRESETS:
         images = load_dataset(name, data)
-        folder, config = find_run(out, make_config(preset=name, recipe="plus", **settings), images)
+        config = resolve({"preset": name, "recipe": "plus"} | settings, len(images))
+        folder = dataset_folder(out, config, images)
         return MGCE(config).fit_dataset(images, folder), images.truth
     folder = out / name / f"seed-{settings['seed']}{'-frozen' * (settings.get('epochs') == 0)}"
     model = discover(data / "collections" / name, folder, **settings)

@@ -17,7 +17,6 @@ import pandas as pd
 from mgce import MGCE, load_dataset
 from mgce.cli import add_settings
 from mgce.config import PRESETS
-from mgce.curate.discover import fitted_config
 
 
 def read(name: str, data: Path) -> tuple[np.ndarray, np.ndarray]:
@@ -44,9 +43,9 @@ def shares(table: pd.DataFrame, unseen: np.ndarray) -> dict[str, float]:
 def measure(files: np.ndarray, truth: np.ndarray, **settings: Any) -> dict[str, dict[str, float]]:
     first, later, unseen = split(truth, settings["seed"])
     labels = [None, *truth[first[1:]].tolist()]  # a run needs something to discover
-    model = MGCE(fitted_config(len(first), settings)).fit(files[first], labels)
+    model = MGCE(**settings).fit(files[first], labels)
     both = np.r_[first, later]
-    rerun = MGCE(fitted_config(len(both), settings)).fit(files[both], labels + [None] * len(later))
+    rerun = MGCE(**settings).fit(files[both], labels + [None] * len(later))
     tables = {"predict": model.predict(files[later]), "rerun": rerun.assignments_[len(first) :]}
     return {how: shares(table, unseen) for how, table in tables.items()}
 

@@ -30,7 +30,7 @@ from mgce.cli import add_settings
 from mgce.cluster.communities import by_size, infomap_each
 from mgce.cluster.graph import knn_graph
 from mgce.cluster.neighbours import nearest, unit
-from mgce.config import make_config
+from mgce.config import resolve
 from mgce.data.collection import Collection
 from mgce.data.dataset import Dataset
 from mgce.experts import edge_rule, expert_ks, prototypes
@@ -162,7 +162,7 @@ def main() -> None:
     settings = vars(parser.parse_args())
     name, data, as_json, whole = (settings.pop(key) for key in ("dataset", "data", "json", "whole"))
     try:
-        config = make_config(**{"preset": name, "epochs": 200, "verbose": not as_json} | settings)
+        config = resolve({"preset": name, "epochs": 200, "verbose": not as_json} | settings)
         if not config.views or config.epochs < TIMED_EPOCHS * config.recluster_every:
             raise ValueError(f"there is nothing to time without a bank and {TIMED_EPOCHS} re-clusterings")
         with redirect_stdout(sys.stderr):

@@ -8,21 +8,38 @@ from pathlib import Path
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from mgce.bank.store import clear_cache, store_sizes
-from mgce.config import PRESETS, Config, make_config
+from mgce.config import FIELDS, PRESETS
 from mgce.machine.cache import cache_dir
 from mgce.machine.progress import forgive_unprintable, size_text
 from mgce.studies.catalogue import STUDIES
 
 DATASET_HELP = f"{', '.join(PRESETS)}, or a folder with a subfolder per class"
 SPLIT = ("known", "known_share", "label_share", "test_share", "split_seed")
+COMMON = (  # the settings that --help shows
+    "recipe", "backbone", "image_size", "crop", "mirror", "views", "epochs",
+    "n_categories", "k", "granularity", "seed", "device",
+)  # fmt: skip
 
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_abbrev=False, **options)  # a later flag must not change what a short one means
 
+    def show_all(self) -> None:
+        """Let the help list the settings that it hides."""
+        for action in self._actions:
+            if action.dest in FIELDS:
+                action.help = explain(action.dest)
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"mgce: error: {message} (see {self.prog} --help)\n")
+
+
+class HelpAll(argparse.Action):
+    def __call__(self, parser: Any, *_: Any) -> None:
+        parser.show_all()
+        parser.print_help()
+        parser.exit()
 
 
 def build_parser() -> Parser:
@@ -141,19 +158,22 @@ def add_split(parser: argparse.ArgumentParser) -> None:
 def add_settings(parser: argparse.ArgumentParser, note: str = "", only: Sequence[str] = ()) -> None:
     """A flag per Config field. Values stay text, and Config converts and checks them."""
     group = parser.add_argument_group("settings", f"In brackets, the mgce recipe's defaults on a CPU. {note}")
-    fields = Config.__pydantic_fields__  # type: ignore[attr-defined]
-    for name, field in ((name, fields[name]) for name in only or fields if name != "given"):
-        choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ["X"]
-        options: dict[str, Any] = {"metavar": "|".join(choices), "nargs": "+" if name == "scales" else None}
-        if field.annotation is bool:
+    if not only:
+        group.add_argument("--help-all", action=HelpAll, nargs=0, default=argparse.SUPPRESS, help="list every setting")
+    for name in only or FIELDS:
+        kind = FIELDS[name].annotation
+        options: dict[str, Any] = {"metavar": "X", "nargs": "+" if name == "scales" else None}
+        if get_origin(kind) is Literal:
+            options = {"metavar": "|".join(get_args(kind))}
+        elif kind is bool:
             options = {"action": argparse.BooleanOptionalAction}
-        default = "" if field.default is None else f" [{field.default}]"
-        group.add_argument(
-            f"--{name.replace('_', '-')}",
-            default=argparse.SUPPRESS,
-            help=f"{field.description}{default}",
-            **options,
-        )
+        flag = group.add_argument(f"--{name.replace('_', '-')}", default=argparse.SUPPRESS, **options)
+        flag.help = explain(name) if only or name in COMMON else argparse.SUPPRESS
+
+
+def explain(setting: str) -> str:
+    field = FIELDS[setting]
+    return field.description + ("" if field.default is None else f" [{field.default}]")
 
 
 def run_train(dataset: str, data: str | None, out: str | None, known_k: bool, **settings: Any) -> None:
@@ -162,11 +182,11 @@ def run_train(dataset: str, data: str | None, out: str | None, known_k: bool, **
     from mgce.data.benchmarks import load_dataset
 
     images = load_dataset(dataset, data, **{name: settings.pop(name) for name in SPLIT if name in settings})
-    config = make_config(**{"preset": images.preset, "n_categories": images.n_classes if known_k else None} | settings)
     from mgce.model import MGCE
 
+    model = MGCE(**{"preset": images.preset} | ({"n_categories": images.n_classes} if known_k else {}) | settings)
     print(images, flush=True)
-    print(MGCE(config).fit_dataset(images, out).summary())
+    print(model.fit_dataset(images, out).summary())
     if out:
         print(f"The run is in {out}")
 

@@ -1,8 +1,10 @@
-"""Every setting of a run, in one frozen dataclass. Recipes and presets are values of it."""
+"""Every setting of a run, in one frozen dataclass, and how a request becomes one.
+
+A *request* is a plain dict of the settings that the user gave. `resolve` fills in the rest.
+"""
 
 import re
-from dataclasses import InitVar, fields, replace
-from itertools import takewhile
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -10,9 +12,9 @@ from pydantic import ConfigDict, Field, ValidationError, field_validator, model_
 from pydantic.dataclasses import dataclass
 from pydantic_core import ArgsKwargs
 
-from mgce.machine.devices import GPU_DEFAULTS as GPU_DEFAULTS
 from mgce.machine.devices import card_defaults, settle
 
+Settings = dict[str, Any]
 Count = Annotated[int, Field(ge=1)]
 Whole = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
@@ -41,7 +43,6 @@ RECIPES: dict[str, dict[str, Any]] = {
     "authors": {**_AS_PUBLISHED, "ratio": 1.0, "edges": "authors", "alignment": "authors", "prototypes": "raw"},
     "plus": {
         "whiten": True,
-        "threshold": 0.0,
         "smooth": 5,
         "anchor": True,
         "polish": True,
@@ -72,6 +73,9 @@ PRESETS: dict[str, dict[str, Any]] = {
     **{name: {"lam": 0.35, "threshold": 0.6} for name in FINE_GRAINED},
     **{name: {"lam": 0.1, "threshold": 0.5} for name in GENERIC},
 }
+# On your own images, plus fits its epochs and views to their number.
+FEWEST_STEPS, MOST_STEPS = 100, {"cpu": 3_000, "cuda": 20_000}
+MOST_EPOCHS, MOST_CROPS = 20, 100_000  # that a small set is raised to; that a bank holds, beyond two views
 
 
 @dataclass(
@@ -80,10 +84,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     config=ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True),
 )
 class Config:
-    """A setting that you give beats the recipe, which beats the preset, which beats the device's default."""
-
-    given: InitVar[tuple[str, ...]] = ()
-    """The names of the settings that were given, and not filled in. Config keeps this list itself."""
+    """Plain data: a setting that you give beats the recipe, which beats the preset. It never looks at the machine."""
 
     recipe: Literal["mgce", "paper", "authors", "plus"] = "mgce"
     """Which reading of the method fills in the settings that you leave out."""
@@ -186,7 +187,7 @@ class Config:
 
     # Beyond the paper: the recipe plus
     whiten: bool = False
-    """Damp the directions in which labelled classmates differ. It centres the features, so set threshold to 0."""
+    """Damp the directions in which labelled classmates differ. It centres the features, so δ is then 0."""
     smooth: Annotated[int, Field(ge=0, le=64)] = 0
     """Before the graph is built, move each image halfway to the mean of this many neighbours."""
     anchor: bool = False
@@ -249,17 +250,8 @@ class Config:
     @model_validator(mode="before")
     @classmethod
     def _fill_in(cls, call: ArgsKwargs) -> ArgsKwargs:
-        values = dict(call.kwargs or {})
-        # dataclasses.replace passes its changes first, then `given`, and then every other field as it was.
-        changes = list(takewhile(lambda name: name != "given", values))
-        given = tuple(sorted({*changes, *values.pop("given", ())}))
-        if {"recipe", "preset", "clusterer"} & set(changes):  # these decide what is filled in
-            values = {name: value for name, value in values.items() if name in (*given, "device", "precision", "mps")}
-        machine = settle(values)
-        return ArgsKwargs(call.args, defaults_of(values, machine["device"]) | values | machine | {"given": given})
-
-    def __post_init__(self, given: tuple[str, ...]) -> None:
-        object.__setattr__(self, "given", given)
+        given = call.kwargs or {}
+        return ArgsKwargs(call.args, implied_by(given) | given)
 
     @field_validator("extra_loss", "clusterer")
     @classmethod
@@ -297,16 +289,6 @@ class Config:
             raise ValueError("irl and crl are both off, so no loss is left: for frozen features use epochs=0")
         return self
 
-    def with_defaults(self, **values: Any) -> "Config":
-        """A copy with these values in place of those that were filled in. What was given stays."""
-        own = {field.name: getattr(self, field.name) for field in fields(self)}
-        filled = {name: value for name, value in values.items() if name not in self.given_names}
-        return make_config(given=self.given_names, **own | filled)
-
-    @property
-    def given_names(self) -> tuple[str, ...]:
-        return vars(self)["given"]
-
     @property
     def has_instance_batch(self) -> bool:
         return self.irl or self.extra_loss is not None
@@ -323,24 +305,72 @@ def is_record(code: Any) -> bool:
     return isinstance(code, str) and "@" in code.rpartition(":")[2]
 
 
-def defaults_of(given: dict[str, Any], device: str) -> dict[str, Any]:
-    """What the device, the preset and the recipe say, in this order."""
-    recipe, preset = str(given.get("recipe", "mgce")), given.get("preset")
+FIELDS = Config.__pydantic_fields__  # type: ignore[attr-defined]
+DEFAULTS: Settings = {name: field.default for name, field in FIELDS.items()}
+
+
+def resolve(request: Settings, n_images: int | None = None) -> Config:
+    """The config of a run on this machine: the device's defaults, then the preset, the recipe and the request.
+
+    Without `n_images`, the budget is that of a data set of the usual size.
+    """
+    machine = settle(request)
+    device = machine["device"]
+    budget = card_defaults(device, n_images) if n_images else card_defaults(device)
+    config = checked(budget | implied_by(request) | request | machine)
+    if n_images and config.recipe == "plus" and config.preset is None:
+        sized = {name: value for name, value in sized_budget(config, n_images).items() if name not in request}
+        return checked(as_settings(config) | sized)
+    return config
+
+
+def implied_by(request: Settings) -> Settings:
+    """What the request's preset and recipe say, in this order, and what follows from them."""
+    recipe, preset = str(request.get("recipe", "mgce")), request.get("preset")
     if preset is not None and preset not in PRESETS:
         raise ValueError(f"preset must be one of {', '.join(PRESETS)}, not {preset!r}")
-    values = card_defaults(device) | PRESETS.get(str(preset), {}) | RECIPES.get(recipe, {})
+    values = PRESETS.get(str(preset), {}) | RECIPES.get(recipe, {})
     if recipe == "authors" and preset in AUTHORS_K:
         values["k"] = AUTHORS_K[preset]
     if recipe == "plus" and preset is None:  # a published benchmark keeps the paper's crop
         values["crop"] = "whole"
-    own_clusterer = given.get("clusterer") is not None
-    return {name: value for name, value in values.items() if not (own_clusterer and name in BEYOND)}
+    if request.get("clusterer") is not None:
+        values = {name: value for name, value in values.items() if name not in BEYOND}
+    if (values | request).get("whiten"):  # whitened features are centred, so unrelated images have a cosine of 0
+        values["threshold"] = 0.0
+    if request.get("device") == "cpu":
+        values["mps"] = False
+    return values
 
 
-def make_config(base: Config | None = None, /, **settings: Any) -> Config:
-    """Config(**settings), or `base` with these settings changed. Whatever is wrong is said in one line."""
+def sized_budget(config: Config, n_images: int) -> Settings:
+    """More epochs for a small set of images, and fewer epochs and views for a large one."""
+    steps_per_epoch = max(n_images // config.batch_size, 1)
+    fewest = min(FEWEST_STEPS // steps_per_epoch, MOST_EPOCHS)
+    most = max(MOST_STEPS[config.device.partition(":")[0]] // steps_per_epoch, 2)
+    return {
+        "epochs": min(max(config.epochs, fewest), most),
+        "views": min(config.views, max(MOST_CROPS // n_images, 2)),
+    }
+
+
+def revise(settings: Settings, changes: Settings) -> Settings:
+    """`settings` with `changes`. Another recipe or preset brings its values in place of those that the old one gave."""
+    deciding = {name: settings.get(name, DEFAULTS[name]) for name in ("recipe", "preset", "clusterer")}
+    before, after = DEFAULTS | implied_by(deciding), DEFAULTS | implied_by(deciding | changes)
+    renewed = {name: after[name] for name in settings if name in after and settings[name] == before[name]}
+    return settings | renewed | changes
+
+
+def as_settings(config: Config) -> Settings:
+    """Unlike dataclasses.asdict, it does not copy a loss or a clusterer of your own."""
+    return {field.name: getattr(config, field.name) for field in fields(config)}
+
+
+def checked(settings: Settings) -> Config:
+    """Config(**settings), with whatever is wrong said in one line."""
     try:
-        return replace(base, **settings) if base else Config(**settings)
+        return Config(**settings)
     except ValidationError as error:
         problems: dict[str, str] = {}
         for fault in error.errors():

@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import re
 import subprocess
 import sys
 
@@ -21,12 +22,23 @@ def test_every_config_field_is_a_flag():
     assert Config(**{field.name: parsed.get(field.name) for field in dataclasses.fields(Config)}) == config
 
 
+def test_help_shows_a_dozen_settings_and_help_all_the_rest(capsys):
+    shown = []
+    for flag in ("--help", "--help-all"):
+        with pytest.raises(SystemExit):
+            main(["train", flag])
+        flags = set(re.findall(r"^  --([\w-]+)", capsys.readouterr().out, re.MULTILINE))
+        shown.append({field.name for field in dataclasses.fields(Config) if field.name.replace("_", "-") in flags})
+    assert len(shown[0]) == 12
+    assert len(shown[1]) == len(dataclasses.fields(Config))
+
+
 def test_train_then_show_and_clear_the_cache(flags, tmp_path, capsys, empty_cache):
-    assert main(["train", "demo", "--out", str(tmp_path / "run"), "--known-k", *flags, "--epochs", "1"]) == 0
+    assert main(["train", "fashion", "--out", str(tmp_path / "run"), "--known-k", *flags, "--epochs", "1"]) == 0
     output = capsys.readouterr()
     assert "K = 10 was given" in output.out
     assert "training: 100%" in output.err
-    assert json.loads((tmp_path / "run/config.json").read_text())["preset"] == "demo"
+    assert json.loads((tmp_path / "run/config.json").read_text())["preset"] == "fashion"
     for arguments, said in (([], "19.5MB  in all"), (["--clear"], "19.5MB  deleted"), ([], "0.00B  in all")):
         assert main(["cache", *arguments]) == 0
         assert said in capsys.readouterr().out
@@ -39,10 +51,10 @@ def test_train_then_show_and_clear_the_cache(flags, tmp_path, capsys, empty_cach
         ("demo --epoch 3", "unrecognized arguments: --epoch"),
         ("demo --epochs many", "epochs='many'"),
         ("demo --image-size 100", "multiple of the patch size, 14"),
-        ("demo --n-categories 2", "below the 5 known classes"),
+        ("demo --n-categories 2", "below the 25 known classes"),
         ("demo --known-k --n-categories 12", "give one of them"),
         ("demo --out pyproject.toml", "is a file"),
-        ("train birds --out x", "choose from demo, cub, cars"),
+        ("train birds --out x", "choose from demo, fashion, cub, cars"),
         ("train cub --out x", "needs --data"),
         ("train cars --data nowhere --out x", "stanford_cars/ with devkit"),
         ("reproduce mian --datasets demo --out x", "there is no study 'mian'"),
@@ -59,7 +71,7 @@ def test_train_then_show_and_clear_the_cache(flags, tmp_path, capsys, empty_cach
         ("update . --out x", "not a run folder"),
         ("evaluate . --out x", "not a run folder"),
         ("train demo --out x --known Bag --known-share 0.5", "give one of them"),
-        ("train demo --out x --known Bags", "no class 'Bags'"),
+        ("train fashion --out x --known Bags", "no class 'Bags'"),
         ("train demo --out x --test-share 20", "from 0 to below 1"),
         ("demo --extra-loss my.py:loss", "there is no file"),
         ("export . --out x", "not a run folder"),
@@ -77,8 +89,9 @@ def test_bad_input_is_one_line_and_a_failure(words, message, capsys, tmp_path, m
     assert [file.name for file in tmp_path.iterdir()] == ["pyproject.toml"]
 
 
-def test_a_short_demo_with_the_real_weights_learns(tmp_path):
-    command = [sys.executable, "-m", "mgce", "demo", "--out", "run", "--image-size", "56", "--epochs", "2", "--k", "50"]
+def test_a_short_run_with_the_real_weights_learns(tmp_path):
+    command = [sys.executable, "-m", "mgce", "train", "fashion", "--out", "run"]
+    command += ["--image-size", "56", "--epochs", "2", "--k", "50"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     metrics = json.loads((tmp_path / "run/metrics.json").read_text())
     base, fine, coarse = metrics["expert_concepts"]

@@ -4,6 +4,7 @@ import pickle
 import pytest
 
 from mgce import MGCE, Config
+from mgce.config import as_settings, resolve, revise
 from mgce.train import schedule
 
 
@@ -21,23 +22,31 @@ def test_it_is_a_frozen_dataclass():
         Config().epochs = 3
 
 
-def test_replacing_the_recipe_or_preset_refills_what_was_not_given():
-    replace = dataclasses.replace
-    assert replace(Config(lr=0.2), recipe="paper") == Config(recipe="paper", lr=0.2)
-    assert replace(Config(recipe="plus"), recipe="mgce") == Config()
-    assert replace(Config(preset="demo"), preset="cub") == Config(preset="cub")
-    # 5 is also the value that the old recipe filled in, and the paper's is 4.
-    assert replace(Config(min_size=5), recipe="paper").min_size == 5
-    assert replace(Config(), recipe="paper", min_size=5).min_size == 5
-    assert replace(replace(Config(), min_size=5), recipe="paper").min_size == 5
-    assert MGCE(Config(epochs=3), recipe="authors").config == Config(recipe="authors", epochs=3)
-    assert pickle.loads(pickle.dumps(Config(k=5))).given == ("k",)
+def test_it_is_plain_data(monkeypatch):
+    monkeypatch.setattr("mgce.config.settle", None)  # nothing may look at the machine
+    config = Config(k=5, recipe="paper")
+    assert config == Config(recipe="paper", k=5) == Config(**dataclasses.asdict(config))
+    assert vars(pickle.loads(pickle.dumps(config))) == dataclasses.asdict(config)
+    assert dataclasses.replace(config, seed=1).device == "auto"
 
 
-def test_new_defaults_leave_what_was_given():
-    config = Config(epochs=3).with_defaults(epochs=7, views=4)
-    assert (config.epochs, config.views, config.given) == (3, 4, ("epochs",))
-    assert dataclasses.replace(config, seed=1).views == 4
+def test_another_recipe_or_preset_brings_its_values_and_leaves_yours():
+    def revised(config, **changes):
+        return Config(**revise(as_settings(config), changes))
+
+    assert revised(Config(lr=0.2), recipe="paper") == Config(recipe="paper", lr=0.2)
+    assert revised(Config(recipe="plus"), recipe="mgce") == Config()
+    assert revised(Config(preset="demo"), preset="cub") == Config(preset="cub")
+    assert revised(Config(min_size=7), recipe="paper").min_size == 7
+    assert revised(Config(), recipe="paper", min_size=5).min_size == 5
+    assert MGCE(Config(epochs=3), recipe="authors").config == MGCE(recipe="authors", epochs=3).config
+
+
+def test_the_threshold_follows_whitening():
+    assert Config(recipe="plus").threshold == Config(whiten=True).threshold == 0
+    assert Config(recipe="plus", clusterer=object()).threshold == 0.6
+    assert resolve({"recipe": "plus", "whiten": False}).threshold == 0.6
+    assert Config(recipe="plus", threshold=0.3).threshold == 0.3
 
 
 @pytest.mark.parametrize(

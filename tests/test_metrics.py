@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from mgce import clustering_accuracy
 from mgce.inference import Partition, name_clusters
-from mgce.runs.whole_run import scorer
+from mgce.runs.scores import scorer
 
 
 def test_old_and_new_share_one_matching():

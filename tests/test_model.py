@@ -70,7 +70,7 @@ def test_exactly_these_parameters_change(tiny, photos, switch, expected):
     model, vit = MGCE(**tiny | switch).fit(*photos[:2]), load_vit(tiny["backbone"], 32)
     before, after = Network(vit, 3, model.config).state_dict(), model.network_.state_dict()
     assert {name for name in before if not torch.equal(before[name], after[name])} == expected
-    torch.testing.assert_close(model._vit.state_dict(), vit.state_dict(), atol=0, rtol=0)
+    torch.testing.assert_close(model.fitted_.vit.state_dict(), vit.state_dict(), atol=0, rtol=0)
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ def test_plus_clusters_and_predicts_halfway_between_trained_and_frozen_features(
     assert (frozen * trained).sum(1).max() < 0.99
     np.testing.assert_allclose(model.run_.tensors["vectors"], unit(frozen + trained), atol=2e-3)
     seen = []
-    with mock.patch("mgce.model.place_all", lambda _, features, *__: seen.extend(features)):
+    with mock.patch("mgce.runs.fitted.place_all", lambda _, features, *__: seen.extend(features)):
         model.predict(photos[0][:3])
     clustered, untrained = np.swapaxes(seen, 0, 1)
     np.testing.assert_allclose(clustered, model.run_.tensors["vectors"][:3], atol=5e-3)
@@ -259,7 +259,8 @@ def test_the_frozen_result_comes_before_training(tiny, photos):
     MGCE(**tiny).fit(*photos[:2], on_frozen=early.append)
     (run,), frozen = early, MGCE(**tiny | {"epochs": 0}).fit(*photos[:2]).run_
     assert (run.manifest["epochs"], run.assignments.equals(frozen.assignments)) == (0, True)
-    torch.testing.assert_close(run.tensors, frozen.tensors, atol=0, rtol=0)
+    clustering = {name: tensor for name, tensor in frozen.tensors.items() if not name.startswith("vit.")}
+    torch.testing.assert_close(run.tensors, clustering, atol=0, rtol=0)
 
 
 def test_predict_says_when_an_image_fits_nothing(tiny, photos):

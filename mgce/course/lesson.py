@@ -16,7 +16,7 @@ from pygments.lexers import PythonLexer
 from torch import Tensor
 
 from mgce.cluster.estimator import SemiInfomap
-from mgce.config import make_config
+from mgce.config import resolve
 from mgce.data.benchmarks import load_dataset
 from mgce.data.dataset import Dataset
 from mgce.experts import prototypes
@@ -55,7 +55,7 @@ class Lesson:
         self.data = load_dataset(str(dataset), data, **split).cut(per_class, class_share)
         given = {"preset": self.data.preset, "backbone": backbone, "epochs": epochs, "seed": seed, "report": False}
         self.settings: dict[str, Any] = {name: value for name, value in (given | settings).items() if value is not None}
-        self.config, self.out = make_config(**self.settings), Path(out).expanduser() / self.data.name
+        self.config, self.out = resolve(self.settings, len(self.data)), Path(out).expanduser() / self.data.name
 
     @classmethod
     def from_parameters(cls, variables: dict[str, Any], **settings: Any) -> Self:
@@ -71,11 +71,11 @@ class Lesson:
         """Loaded if any notebook has finished these settings, else trained. k is the frozen run's."""
         model = MGCE(**self.settings | settings)
         if "k" not in settings and not is_finished(self.folder(model)):  # `mgce reproduce` leaves k on auto
-            model = MGCE(model.config, k=self.frozen.metrics_["k"])
+            model = MGCE(**model.request | {"k": self.frozen.metrics_["k"]})
         return model.fit_dataset(self.data, self.folder(model))
 
     def folder(self, model: MGCE) -> Path:
-        return dataset_folder(self.out.parent, model.config, self.data)
+        return dataset_folder(self.out.parent, resolve(model.request, len(self.data)), self.data)
 
     @cached_property
     def focus(self) -> np.ndarray:

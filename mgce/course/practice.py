@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from pathvalidate import sanitize_filename
 
+from mgce.config import resolve
 from mgce.curate._decisions import ROUND
 from mgce.curate._journal import JOURNAL
-from mgce.curate.discover import fitted_config
 from mgce.curate.source import Source
 from mgce.data.dataset import Dataset
 from mgce.data.images import read_image
@@ -36,8 +36,8 @@ def practice_folder(data: Dataset, folder: Path) -> dict[str, str]:
 def run_folder(out: Path, folder: str | Path, labels: str | Path | None, settings: dict[str, Any]) -> Path:
     """Under `out`. The same files, labels and settings find their finished run there again."""
     source = Source.read(folder, labels)
-    config = fitted_config(len(source.paths), {"recipe": "plus"} | settings)
-    return out / run_name(config, [*map(str, source.files), *map(str, source.labels)])
+    config = resolve({"recipe": "plus"} | settings, len(source.paths))
+    return out / run_name(config, repr([source.files, source.labels]))
 
 
 def run_to_review(run: Path) -> Path:

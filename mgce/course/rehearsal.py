@@ -9,7 +9,7 @@ from torch import Tensor
 from mgce.backbone.vit import Trunk
 from mgce.backbone.weights import load_vit
 from mgce.bank.views import Bank
-from mgce.config import make_config
+from mgce.config import resolve
 from mgce.course.lesson import Lesson
 from mgce.data.collection import Collection
 from mgce.network import Network
@@ -27,7 +27,7 @@ class Rehearsal:
 
     def __init__(self, lesson: Lesson) -> None:
         self.data = lesson.few.cut(per_class=_IMAGES)
-        self.config = c = make_config(**lesson.settings | _SMALL | _CONCEPTS | _MACHINE)
+        self.config = c = resolve(lesson.settings | _SMALL | _CONCEPTS | _MACHINE)
         images, vit = Collection.of(self.data.images, self.data.labels), load_vit(c.backbone, c.image_size)
         self._bank = Bank(images.images, images.keys, Trunk(vit), c)
         self.y, known = images.numbered(self._bank.readable)

@@ -7,20 +7,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from mgce.config import Config, make_config
+from mgce.config import Config, Settings, as_settings, resolve
 from mgce.curate.source import Source
 from mgce.curate.trust import classes_to_hide, rediscovery, verdict
 from mgce.machine.progress import say
 from mgce.model import MGCE
 from mgce.runs.assignments import COLUMNS, write_table
 from mgce.runs.folder import REPORT, TRUST, Run, read_manifest, write_json, write_whole
-from mgce.train import steps_per_epoch
 
-STEPS = {"cpu": (100, 3_000), "cuda": (100, 20_000)}  # the fewest and the most that the default epochs come to
-MOST_EPOCHS, MOST_CROPS = 20, 100_000  # that a small set is raised to; that a bank holds, beyond two views
 FROZEN = "frozen"  # in the run folder: the table and the report before training
 
 
@@ -38,38 +34,27 @@ def discover(
     Every `Config` field is a keyword.
     """
     settings = {"recipe": "plus"} | settings
-    make_config(**settings)  # a misspelt setting is refused before a large folder is read
+    resolve(settings)  # a misspelt setting is refused before a large folder is read
     found, out = Source.read(Path(source), None if labels is None else Path(labels)), Path(out).expanduser()
     if found.vectors is not None and int(settings.get("epochs", 0)):
         raise ValueError("vectors are clustered without training, so epochs must be 0")
-    config = fitted_config(len(found.paths), settings | ({} if found.vectors is None else {"epochs": 0}))
+    config = resolve(settings, len(found.paths))
     hidden = classes_to_hide(found.labels, config.seed) if trust else []
     say(str(found) + (". --trust adds a second training run." if trust else "."), config.verbose)
 
-    model = _fit(found, config, out, partial(_write_frozen, found, config, out / FROZEN))
+    model = _fit(found, settings, out, partial(_write_frozen, found, config, out / FROZEN))
     places = {"source": str(found.place), "labels": labels and str(Path(labels).expanduser().absolute())}
     if any(model.run_.manifest.get(name) != place for name, place in places.items()):  # for a review, and `update`
         model.run_.manifest |= places
         write_json(out / "config.json", model.run_.manifest)
     if hidden:
         fewer = replace(found, labels=[None if label in hidden else label for label in found.labels])
-        rerun = _fit(fewer, replace(model.config_, report=False), out / "trust")
+        rerun = _fit(fewer, as_settings(model.config_) | {"report": False}, out / "trust")
         write_json(out / TRUST, result := rediscovery(rerun.assignments_, found.labels, hidden))
         if config.report:
             model.write_report(out)
         say(verdict(result), config.verbose)
     return model
-
-
-def fitted_config(n_images: int, settings: dict[str, Any]) -> Config:
-    """The device's defaults, with more epochs for a small set, and fewer epochs and views for a large one."""
-    config = make_config(**settings)
-    fewest, most = (n // steps_per_epoch(n_images, config) for n in STEPS[config.device.partition(":")[0]])
-    sized = {
-        "epochs": int(np.clip(config.epochs, min(fewest, MOST_EPOCHS), max(most, 2))),
-        "views": min(config.views, max(MOST_CROPS // n_images, 2)),
-    }
-    return config.with_defaults(**sized)
 
 
 def predict(run: str | os.PathLike, source: str | os.PathLike, out: str | os.PathLike, **settings: Any) -> pd.DataFrame:
@@ -86,10 +71,10 @@ def predict(run: str | os.PathLike, source: str | os.PathLike, out: str | os.Pat
     return table
 
 
-def _fit(source: Source, config: Config, out: Path, on_frozen: Callable[[Run], None] | None = None) -> MGCE:
+def _fit(source: Source, settings: Settings, out: Path, on_frozen: Callable[[Run], None] | None = None) -> MGCE:
     if source.vectors is None:
-        return MGCE(config).fit(source.files, source.labels, out=out, paths=source.paths, on_frozen=on_frozen)
-    return MGCE(config).fit_vectors(source.vectors, source.labels, out=out, paths=source.paths)
+        return MGCE(**settings).fit(source.files, source.labels, out=out, paths=source.paths, on_frozen=on_frozen)
+    return MGCE(**settings).fit_vectors(source.vectors, source.labels, out=out, paths=source.paths)
 
 
 def _write_frozen(source: Source, config: Config, folder: Path, run: Run) -> None:

@@ -5,13 +5,14 @@ import json
 import os
 import shutil
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from mgce.beyond.doubt import REVIEWED
-from mgce.config import Config, make_config
+from mgce.config import Config, resolve, revise
 from mgce.curate._binding import bind, labels_to_fit
 from mgce.curate._decisions import ROUND, ROUND_FORMAT, read_round
 from mgce.curate._journal import JOURNAL
@@ -21,15 +22,13 @@ from mgce.curate.review import Review
 from mgce.machine.progress import say
 from mgce.model import MGCE
 from mgce.runs.folder import (
-    MACHINE,
     REPORT,
     claim,
     is_finished,
-    make_manifest,
     read_manifest,
-    stored_settings,
     write_json,
 )
+from mgce.runs.key import MACHINE, run_key, run_settings
 
 Folder = str | os.PathLike
 
@@ -46,22 +45,22 @@ def update(
     if out.resolve().is_relative_to(review.folder.resolve()):
         raise ValueError(f"the old run is left as it is, so --out must lie outside {review.folder}")
     manifest, seen = review.run.manifest, _journal_digest(review.folder)
-    config = make_config(**{"report": manifest["report"]} | stored_settings(manifest) | settings)
+    config = resolve(revise({"report": manifest["report"]} | run_settings(manifest), settings))
     machine = {name: getattr(config, name) for name in MACHINE}
     today = Today.read(review, labels, machine | {"backbone": config.backbone})
     fit_labels, anchors = labels_to_fit(today, review)
     if config.n_categories:  # the review may have found more categories than the count that was given
-        config = make_config(config, n_categories=max(config.n_categories, len(set(fit_labels) - {None})))
+        config = replace(config, n_categories=max(config.n_categories, len(set(fit_labels) - {None})))
 
     carried = today.carried()
     content = json.dumps([carried, today.paths, today.state.category_names().tolist()]).encode()
     key = {"images or decisions": hashlib.sha256(content + b"".join(today.digests)).hexdigest()[:16]}
     of_its_fit = (read_manifest(out) or {}).get("fingerprints", {})  # which a round adds once it has fitted
-    with claim(out, make_manifest(config, of_its_fit | key, manifest["input"])):
+    with claim(out, manifest | run_settings(config) | {"chosen": list(settings), "fingerprints": of_its_fit | key}):
         if not is_finished(out):
             say(today.describe(), config.verbose)
             scratch = _scratch(out, key, config)
-            fitted = _fit(today, fit_labels, make_config(config, report=False), scratch).run_
+            fitted = _fit(today, fit_labels, replace(config, report=False), scratch).run_
             regrained = settings.keys() & {"granularity", "k", "n_categories"}  # then old categories are meant to part
             doubted = config.doubt and not regrained and np.mean([bool(label) for label in fit_labels]) >= REVIEWED
             bound = bind(fitted, today, anchors, bool(doubted))
@@ -109,7 +108,7 @@ def _journal_digest(folder: Path) -> str:
 
 def _scratch(out: Path, key: dict[str, str], config: Config) -> Path:
     """Where the fit keeps its checkpoint. That of a round that was stopped, and then reviewed further, goes."""
-    name = hashlib.sha256(json.dumps([key, stored_settings(vars(config))]).encode()).hexdigest()[:8]
+    name = run_key(config, json.dumps(key))[:8]
     for stale in set(out.glob(".fit-*")) - {out / f".fit-{name}"}:
         shutil.rmtree(stale)
     return out / f".fit-{name}"

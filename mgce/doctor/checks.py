@@ -7,7 +7,7 @@ import loky
 import torch
 
 from mgce.bank.store import store_sizes
-from mgce.config import Config, make_config
+from mgce.config import Config, resolve
 from mgce.doctor import _trials
 from mgce.machine.cache import cache_dir
 from mgce.machine.memory import tidy_memory
@@ -25,7 +25,9 @@ _TRIALS = {
 
 def doctor(device: str = "auto", precision: str = "auto") -> bool:
     """Print the report, and return whether every check passed. It needs no network, and leaves no file."""
-    config = make_config(device=device, precision=precision, image_size=_trials.VIT["img_size"], verbose=False)
+    config = resolve(
+        {"device": device, "precision": precision, "image_size": _trials.VIT["img_size"], "verbose": False}
+    )
     for name, fact in _facts(config).items():
         print(f"{name:11}{fact}", flush=True)
     print("\nA ViT of DINOv2-S's shape at random weights, against the CPU's answers in float32:")

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 from zipfile import BadZipFile
@@ -14,15 +14,19 @@ import pandas as pd
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
+from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor
 
-from mgce.config import Config, is_record
+from mgce.backbone.vit import is_plain_vit
+from mgce.backbone.weights import weights_fingerprint
+from mgce.config import Config, Settings, as_settings, is_record, resolve
 from mgce.data.dataset import Dataset
+from mgce.machine.progress import say
 from mgce.machine.versions import library_versions
 from mgce.runs.assignments import check_order, read_assignments, unguard, write_table
-from mgce.runs.identity import CODE, as_stored, chosen, differences, folder_name, identity
-from mgce.runs.identity import MACHINE as MACHINE
-from mgce.runs.identity import stored_settings as stored_settings
+from mgce.runs.inputs import Inputs
+from mgce.runs.key import CODE, IMAGES, MACHINE, METHOD_VERSION, differences, run_key, run_settings
+from mgce.runs.migrate import chosen_in_first_release, migrated
 
 FORMAT_VERSION = 1
 CHECKPOINT, LOCK, REPORT, TRUST = "checkpoint.safetensors", ".lock", "report.html", "trust.json"
@@ -52,7 +56,7 @@ class Run:
         """metrics.json comes last: it marks the run as finished."""
         write_json(folder / "config.json", self.manifest)
         write_whole(folder / "assignments.csv", lambda path: write_table(self.assignments, path))
-        write_whole(folder / "history.csv", lambda path: self.history.to_csv(path, index=False))
+        write_history(folder, self.history)
         write_whole(folder / "trace.npz", lambda path: np.savez_compressed(path, allow_pickle=False, **self.trace))
         write_whole(folder / "embeddings.npy", lambda path: np.save(path, self.embeddings))
         write_tensors(folder / "model.safetensors", self.tensors, self.names)
@@ -83,39 +87,58 @@ class Run:
         return cls(manifest, assignments, metrics, history, trace, embeddings, tensors, names, held_out)
 
 
-def make_manifest(config: Config, fingerprints: dict[str, str], kind: str = "images") -> dict[str, Any]:
-    settings = identity(config)
-    return {
+def make_manifest(
+    config: Config, request: Settings, inputs: Inputs, vit: VisionTransformer | None = None
+) -> dict[str, Any]:
+    """config.json. `chosen` names the settings of the request, and the others were filled in."""
+    manifest = {
         "format_version": FORMAT_VERSION,
-        **{field.name: settings.get(field.name, getattr(config, field.name)) for field in fields(config)},
-        "chosen": chosen(config),
-        "input": kind,
-        "fingerprints": fingerprints,
+        **as_settings(config) | run_settings(config),
+        "chosen": sorted(request.keys() - MACHINE),
+        "method": METHOD_VERSION,
+        "input": "images" if inputs.vectors is None else "vectors",
+        "fingerprints": inputs.fingerprints,
         "versions": library_versions(),
     }
+    if vit is not None:
+        manifest["fingerprints"] = inputs.fingerprints | {"weights": weights_fingerprint(vit)}
+        manifest["trains"] = "last block" if is_plain_vit(vit) else "adapter"
+    return manifest | inputs.origin
 
 
-def run_name(config: Config, paths: list[str]) -> str:
-    """A folder's name for these settings and images."""
-    return folder_name(identity(config), paths)
+def resolve_in(folder: Path | None, request: Settings, n_images: int) -> Config:
+    """resolve(), except that a run which this same request began in `folder` keeps the defaults of its time."""
+    config = resolve(request, n_images)
+    stored = read_manifest(folder) if folder else None
+    if stored is None:
+        return config
+    ours, theirs = run_settings(config), run_settings(stored)
+    different = {name: theirs[name] for name in ours if theirs[name] != ours[name]}
+    chosen_then = stored["chosen"] if "chosen" in stored else chosen_in_first_release(stored, n_images)
+    fixed = {"recipe", "preset", *CODE, *request, *chosen_then}
+    if (config.device == "cpu") != (stored["device"] == "cpu"):  # a CPU's small budget is not what a GPU means
+        fixed |= {"backbone", "views", "epochs"}
+    if not different or different.keys() & fixed:  # then it is another run, which `claim` refuses
+        return config
+    kept = ", ".join(f"{name}={value!r}" for name, value in different.items())
+    say(f"The run in {folder} keeps the defaults that it began with: {kept}.", config.verbose)
+    return replace(config, **different)
 
 
-def dataset_folder(out: Path, config: Config, data: Dataset) -> Path:
-    return find_run(out, config, data)[0]
+def run_name(config: Config, images: str) -> str:
+    """A folder's name for these settings and this fingerprint of the images."""
+    return f"{config.epochs}-epochs-{run_key(config, images)[:8]}"
 
 
-def find_run(out: Path, config: Config, data: Dataset) -> tuple[Path, Config]:
-    """This run's folder, OUT/DATASET/NAME, and its settings. It may be a run that was made under older defaults."""
-    parent = out / data.name
-    named = parent / run_name(config, keys := data.identity)
-    for folder in (named, *sorted(parent.glob("*-epochs-*"))):
+def dataset_folder(out: Path, config: Config, data: Dataset, images: str | None = None) -> Path:
+    """OUT/DATASET/NAME, whatever name the run has there. Pass the images' fingerprint if you have it."""
+    images = images or Inputs.of_dataset(data).fingerprint
+    named, wanted = out / data.name / run_name(config, images), run_key(config, images)
+    for folder in (named, *sorted(named.parent.glob(f"{config.epochs}-epochs-*"))):
         stored = read_manifest(folder)
-        if not stored or stored["seed"] != config.seed or not folder.name.startswith(folder_name(stored, keys)):
-            continue
-        if own := as_stored(config, stored, len(data)):
-            return folder, own
-    # An older run that lacks a setting has the name of a new one in which that setting is at its default.
-    return named.with_name(f"{named.name}-2") if read_manifest(named) else named, config
+        if stored and run_key(stored, stored["fingerprints"].get(IMAGES, ""), stored["method"]) == wanted:
+            return folder
+    return named
 
 
 def read_manifest(folder: Path) -> dict[str, Any] | None:
@@ -126,6 +149,7 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
         return None
     if newer:
         raise ValueError(f"{folder} was written by a newer mgce: upgrade to open it")
+    manifest = {"method": 1} | migrated(manifest)
     # Whatever a folder says of its code becomes a mere record, which nothing runs.
     return manifest | {name: f"{code}@unknown" for name in CODE if (code := manifest.get(name)) and not is_record(code)}
 
@@ -135,8 +159,11 @@ def is_finished(folder: Path) -> bool:
 
 
 @contextmanager
-def claim(folder: Path, manifest: dict[str, Any]) -> Iterator[None]:
+def claim(folder: Path | None, manifest: dict[str, Any]) -> Iterator[None]:
     """Sole use of a folder that is new, empty, or this same run's."""
+    if folder is None:
+        yield
+        return
     _check_owner(folder, manifest)
     if is_finished(folder):  # nothing will be written, so the folder may be read-only or shared
         yield
@@ -145,6 +172,9 @@ def claim(folder: Path, manifest: dict[str, Any]) -> Iterator[None]:
         lock = FileLock(folder / LOCK).acquire(timeout=0)
     except Timeout:
         raise FileExistsError(f"another process is writing to {folder}: wait, or choose another --out") from None
+    except (OSError, NotImplementedError) as error:
+        advice = "choose an --out on a local disk that you may write to, and copy the finished run"
+        raise OSError(f"cannot lock the folder {folder} ({error}): {advice}") from error
     with lock:
         _check_owner(folder, manifest)  # it may have been taken since
         yield
@@ -164,6 +194,10 @@ def _check_owner(folder: Path, manifest: dict[str, Any]) -> None:
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
     write_whole(path, lambda temporary: temporary.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8"))
+
+
+def write_history(folder: Path, history: pd.DataFrame) -> None:
+    write_whole(folder / "history.csv", lambda path: history.to_csv(path, index=False))
 
 
 def write_tensors(path: Path, tensors: dict[str, Tensor], header: dict[str, Any]) -> None:

@@ -12,12 +12,11 @@ import numpy as np
 import pandas as pd
 
 from mgce.data.dataset import Dataset
-from mgce.runs.folder import write_whole
-from mgce.runs.identity import stored_settings
+from mgce.runs.folder import read_manifest, write_whole
+from mgce.runs.key import IMAGES, run_key, run_settings
+from mgce.runs.migrate import migrated
 from mgce.studies.case import case_classes, case_counts
 
-# Raise it when unchanged settings come to give another result. tests/studies/test_ledger.py notices when they do.
-METHOD_VERSION = 1
 Entry = dict[str, Any]
 
 
@@ -30,8 +29,8 @@ class Ledger:
         except (ValueError, KeyError, TypeError) as error:
             raise ValueError(f"{file} is damaged ({error}): mend that line, or move the file away") from None
 
-    def find(self, settings: dict[str, Any], images: str) -> Entry | None:
-        return self.entries.get(_key({"method": METHOD_VERSION, "images": images, "config": settings}))
+    def find(self, key: str) -> Entry | None:
+        return self.entries.get(key)
 
     def add(self, entry: Entry) -> None:
         """What an earlier line knows of the same run is kept: another study may have asked for other scores."""
@@ -44,21 +43,20 @@ class Ledger:
 
 
 def _key(entry: Entry) -> str:
-    settings = json.loads(json.dumps(stored_settings(entry["config"])), parse_int=float)  # alpha=1 is alpha=1.0
-    return json.dumps([entry["method"], entry["images"], settings])
+    return run_key(migrated(entry["config"]), entry["images"], entry["method"])
 
 
 def read_entry(run: Path, scores: dict[str, Any], case_of: Dataset | None = None) -> Entry:
     """The line of a finished run folder. With `case_of`, it also follows the case study's three classes."""
-    manifest, metrics = (json.loads((run / name).read_bytes()) for name in ("config.json", "metrics.json"))
+    manifest, metrics = read_manifest(run) or {}, json.loads((run / "metrics.json").read_bytes())
     with np.load(run / "trace.npz") as trace:
         concepts = trace["concepts"]
     accuracy = [metrics["frozen_all"], *pd.read_csv(run / "history.csv").get("all", [])]
     entry = {
         "run": run.name,
-        "method": METHOD_VERSION,
-        "images": manifest["fingerprints"]["images or labels"],
-        "config": stored_settings(manifest),
+        "method": manifest["method"],
+        "images": manifest["fingerprints"][IMAGES],
+        "config": run_settings(manifest),
         "machine": {name: manifest[name] for name in ("device", "precision", "versions")},
         "k": metrics["k"],
         "seconds": metrics["seconds"],

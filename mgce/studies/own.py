@@ -7,7 +7,7 @@ from typing import Any
 
 from pathvalidate import is_valid_filename
 
-from mgce.runs.identity import CODE
+from mgce.runs.key import CODE
 from mgce.seams.files import run_file
 from mgce.studies.catalogue import STUDIES, Study, Variant
 

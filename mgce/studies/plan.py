@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mgce.cluster.estimator import check_count
-from mgce.config import PRESETS, Config, make_config
+from mgce.config import PRESETS, Config, resolve
 from mgce.data.benchmarks import check_name, load_dataset
-from mgce.data.collection import Collection
 from mgce.data.dataset import Dataset
 from mgce.machine.devices import GPU_DEFAULTS
-from mgce.runs.folder import find_run, is_finished, read_manifest
-from mgce.runs.identity import MACHINE, identity, stored_settings
+from mgce.runs.folder import dataset_folder, is_finished
+from mgce.runs.inputs import Inputs
+from mgce.runs.key import CODE, MACHINE, run_key, run_settings
 from mgce.studies.catalogue import Variant
-from mgce.studies.ledger import METHOD_VERSION, Entry, Ledger, read_entry
+from mgce.studies.ledger import Entry, Ledger, read_entry
 from mgce.studies.own import find_studies
 from mgce.studies.readouts import CLUSTERERS, READOUTS
 
@@ -117,9 +117,10 @@ class Plan:
         self.jobs: dict[Path, Job] = {}
         for images in self.datasets.values() if variants else ():
             _check_files(images)
+            fingerprint = Inputs.of_dataset(images).fingerprint
             for (study, title, variant), seed in product(variants, range(seeds)):
-                self._add(images, study, title, variant, seed)
-            self._recall(images)
+                self._add(images, fingerprint, study, title, variant, seed)
+            self._recall(images, fingerprint)
 
     def _check(self, dataset: str, variants: list[tuple[str, str, Variant]]) -> None:
         self.config(dataset, {}, 0, 1)
@@ -131,28 +132,20 @@ class Plan:
             except ValueError as error:
                 raise ValueError(f"study {study}, variant {title!r}: {error}") from None
 
-    def _add(self, images: Dataset, study: str, title: str, variant: Variant, seed: int) -> None:
+    def _add(self, images: Dataset, fingerprint: str, study: str, title: str, variant: Variant, seed: int) -> None:
         config = self.config(images.name, variant, seed, images.n_classes)
         check_count(config.n_categories, images.y)
-        folder, config = find_run(self.out, config, images)
-        if METHOD_VERSION > 1:  # no folder of an earlier method may pass for this run
-            folder = folder.with_name(f"{folder.name.partition('-v')[0]}-v{METHOD_VERSION}")
+        folder = dataset_folder(self.out, config, images, fingerprint)
         job = self.jobs.setdefault(folder, Job(images.name, config, folder, f"{study}: {title}"))
         job.readouts.add(readout := (variant.get("readout", "infomap"), variant.get("known_k", False)))
         job.case |= self.about[study].plot == "case" and config.epochs > 0
         self.cells.append(Cell(study, title, job, readout))
 
-    def _recall(self, images: Dataset) -> None:
-        """Find the jobs that the ledger has, and refuse a finished run whose images have changed since."""
+    def _recall(self, images: Dataset, fingerprint: str) -> None:
+        """Find the jobs that the ledger has."""
         ledger, jobs = self.ledger(images.name), [job for job in self.jobs.values() if job.dataset == images.name]
-        if not ledger.entries and not any(is_finished(job.folder) for job in jobs):
-            return
-        truth: list[str | None] = [images.classes[c] for c in images.truth]
-        fingerprint = Collection.of(images.images, images.labels, images.paths).fingerprint(truth)
         for job in jobs:
-            if (stored := read_manifest(job.folder)) and stored["fingerprints"]["images or labels"] != fingerprint:
-                raise ValueError(f"the images of {images.name} have changed since {job.folder}: choose another --out")
-            entry = ledger.find(identity(job.config), fingerprint)
+            entry = ledger.find(run_key(job.config, fingerprint))
             wanted = {score_name(*readout) for readout in job.readouts}
             if entry and wanted <= entry["scores"].keys() and ("case" in entry or not job.case):
                 job.recorded = entry
@@ -174,12 +167,12 @@ class Plan:
             settings = {k: v for k, v in GPU_DEFAULTS.items() if k not in PRESETS.get(str(preset), {})} | settings
         if self.remote:  # only to plan with: `parameters` passes the device on as it was given
             settings["device"] = "cpu"
-        return make_config(**settings)
+        return resolve(settings, len(self.datasets[dataset]) if dataset in self.datasets else None)
 
     def parameters(self, dataset: str, config: Config) -> dict[str, Any]:
         """For a notebook. Every setting is spelt out, so that another machine's defaults cannot change the run."""
         machine = {name: value for name, value in self.settings.items() if name in MACHINE}
-        settings = stored_settings(vars(config)) | {"scales": config.scales and list(config.scales)} | machine
+        settings = run_settings(config) | {name: getattr(config, name) for name in CODE} | machine
         named = {name: settings.pop(name) for name in ("backbone", "epochs", "seed")}
         images = self.datasets[dataset]
         where = {"dataset": images.preset or str(images.root), "data": self.data and str(self.data)}

@@ -12,7 +12,7 @@ from mgce.data.dataset import Dataset
 from mgce.inference import Partition
 from mgce.metrics import count_error
 from mgce.model import MGCE
-from mgce.runs.whole_run import scorer
+from mgce.runs.scores import scorer
 
 # The readouts that training does not depend on K for: with and without K, they share one run.
 CLUSTERERS = ("kmeans", "semi-kmeans")

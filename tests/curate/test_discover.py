@@ -13,8 +13,8 @@ from playwright.sync_api import sync_playwright
 from mgce import MGCE, Review, discover
 from mgce.bank import views as bank
 from mgce.cli import main
+from mgce.config import resolve
 from mgce.curate import findings
-from mgce.curate.discover import fitted_config
 from mgce.curate.review_widget import ReviewWidget
 from mgce.curate.trust import classes_to_hide, rediscovery
 from mgce.runs import folder as runs
@@ -206,6 +206,6 @@ def test_rediscovery_counts_only_new_categories():
 
 
 def test_defaults_fit_the_size_of_the_set():
-    small, usual, large = (fitted_config(n, {"device": "cpu"}).epochs for n in (300, 6000, 200_000))
+    small, usual, large = (resolve({"recipe": "plus", "device": "cpu"}, n).epochs for n in (300, 6000, 200_000))
     assert small >= usual > large > 0
-    assert fitted_config(200_000, {"epochs": 7}).epochs == 7
+    assert resolve({"recipe": "plus", "epochs": 7}, 200_000).epochs == 7

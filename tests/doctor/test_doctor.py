@@ -3,11 +3,11 @@
 import pytest
 import torch
 
-from mgce import Config
 from mgce.backbone.vit import AttentionPool
 from mgce.bank.store import Store
 from mgce.cli import main
 from mgce.cluster import neighbours
+from mgce.config import resolve
 from mgce.doctor import _trials, checks
 from mgce.step import Step
 
@@ -16,7 +16,7 @@ from mgce.step import Step
 def small(monkeypatch):
     monkeypatch.setattr(_trials, "VIT", {"img_size": 32, "patch_size": 8, "embed_dim": 64, "depth": 2, "num_heads": 2})
     monkeypatch.setattr(_trials, "VECTORS", 500)
-    monkeypatch.setattr(checks, "make_config", lambda **settings: Config(**settings, hidden_dim=64, batch_size=16))
+    monkeypatch.setattr(checks, "resolve", lambda request: resolve(request | {"hidden_dim": 64, "batch_size": 16}))
 
 
 def verdicts(capsys):
@@ -51,7 +51,7 @@ def test_a_graph_that_replays_a_stale_batch_is_found(small, monkeypatch):
     def stale(step, *batch):
         return call(step, *(first.setdefault("batch", batch) if step.config.precision == "bfloat16" else batch))
 
-    config = checks.make_config(device="cpu", precision="bfloat16")
+    config = checks.resolve({"device": "cpu", "precision": "bfloat16"})
     for broken in (False, True):
         error, allowed, _ = _trials._steps_beside_the_cpu(_trials.random_vit(), config, 3)
         assert (error > allowed) == broken

@@ -54,22 +54,26 @@ def plug(monkeypatch):
     return plug
 
 
+def resolved(**request):
+    return MGCE(**request).config
+
+
 @pytest.mark.parametrize("card", ["P100", "V100"])
 def test_a_card_without_kernels_gets_one_line_and_the_cpu(plug, card):
     plug(card)
     with pytest.warns(UserWarning, match=f"^torch .* has no kernels for the {card} .* The CPU is used$"):
-        assert (Config().device, Config().epochs) == ("cpu", 12)
+        assert (resolved().device, resolved().epochs) == ("cpu", 12)
     with pytest.raises(ValueError, match="no kernels"):
-        Config(device="cuda")
+        resolved(device="cuda")
     plug(card, "T4")
-    assert Config().device == "cuda:1"
+    assert resolved().device == "cuda:1"
     plug(card, builds=["sm_50", "sm_60", "sm_70"])
-    assert (Config().device, Config().precision) == ("cuda", "float16")
+    assert (resolved().device, resolved().precision) == ("cuda", "float16")
 
 
 def test_an_amd_card_is_not_judged_by_nvidias_numbers(plug):
     plug("H100", builds=["gfx90a", "gfx942"])
-    assert Config().device == "cuda"
+    assert resolved().device == "cuda"
 
 
 @pytest.mark.parametrize(
@@ -83,21 +87,23 @@ def test_an_amd_card_is_not_judged_by_nvidias_numbers(plug):
 )
 def test_defaults_fit_the_card(plug, card, expected):
     plug(card)
-    config = Config(preset="cub")
+    config = resolved(preset="cub")
     assert (config.backbone, config.views, config.epochs, config.precision) == expected
     bank = 5994 * config.views * 257 * {"dinov2-base": 768, "dinov2-small": 384}[config.backbone] * 2
     assert bank < 0.7 * (CARDS[card][1] - 0.6e9)  # what is free beside the weights
-    assert Config(views=8, epochs=3).views == 8
+    assert resolved(views=8, epochs=3).views == 8
 
 
 def test_on_a_mac_the_trunk_alone_takes_the_gpu(plug, monkeypatch, tiny, photos, fitted, empty_cache):
     plug()
     monkeypatch.setattr(devices, "_has_mps", lambda: False)
     with pytest.raises(ValueError, match="'mps' is not available"):
-        Config(device="mps")
+        resolved(device="mps")
     monkeypatch.setattr(devices, "_has_mps", lambda: True)
     asked = ({}, {"device": "mps"}, {"device": "cpu"}, {"mps": False})
-    assert [(Config(**s).device, Config(**s).mps) for s in asked] == [("cpu", m) for m in (True, True, False, False)]
+    assert [(resolved(**s).device, resolved(**s).mps) for s in asked] == [
+        ("cpu", m) for m in (True, True, False, False)
+    ]
 
     moved, to = [], torch.Tensor.to
 

@@ -1,4 +1,4 @@
-"""Runs that version 0.1.0 made (see make.py) open, resume, and are found by their own commands."""
+"""Runs that commit d39cc72 made (see make.py) open, resume, and are found by their own commands."""
 
 import shutil
 
@@ -10,8 +10,7 @@ from released.make import DEMO, HERE, SMALL, fit_with_k, write_photos
 from mgce import MGCE, Config, discover
 from mgce.backbone import weights
 from mgce.course.lesson import Lesson
-from mgce.runs import whole_run
-from mgce.runs.folder import find_run
+from mgce.runs.folder import dataset_folder
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -25,7 +24,7 @@ def stored(tmp_path, monkeypatch):
 
 @pytest.fixture
 def no_training(monkeypatch):
-    monkeypatch.setattr(whole_run, "train", None)
+    monkeypatch.setattr("mgce.runs.fit.train", None)
 
 
 def test_a_run_opens_with_its_own_settings_and_predicts_as_it_did(stored):
@@ -49,17 +48,17 @@ def test_discover_finds_its_run_and_refuses_another_setting(stored, tmp_path, no
     assert (stored / "discover/assignments.csv").read_bytes() == before
 
 
-def test_a_notebook_finds_its_run(stored, no_training):
-    lesson = Lesson(out=str(stored / "notebook"), per_class=10, class_share=0.4, **SMALL)
+def test_a_run_of_the_old_demo_is_found_as_fashions(stored, no_training):
+    (stored / "notebook/demo").rename(stored / "notebook/fashion")  # the changelog's upgrade step
+    lesson = Lesson("fashion", out=str(stored / "notebook"), per_class=10, class_share=0.4, **SMALL)
     assert len(lesson.run(recipe="paper", k=6).history_) == 6
-    (old,) = (stored / "notebook/demo").iterdir()
-    assert find_run(stored / "notebook", Config(preset="demo", recipe="paper", **SMALL), DEMO)[0] == old
-    for change in ({"lr_warmup": 3, "teacher_epochs": None}, {"seed": 1}):
-        assert find_run(stored / "notebook", Config(preset="demo", recipe="paper", **SMALL | change), DEMO)[0] != old
+    (old,) = (stored / "notebook/fashion").iterdir()
+    for change in ({}, {"lr_warmup": 3}, {"seed": 1}):
+        config = Config(preset="fashion", recipe="paper", **SMALL | change)
+        assert (dataset_folder(stored / "notebook", config, DEMO) == old) == (not change)
 
 
-def test_an_interrupted_run_goes_on_under_the_schedules_that_it_began_with(stored):
-    then = pd.read_csv(stored / "uninterrupted.csv")
-    np.testing.assert_allclose(fit_with_k(stored / "interrupted").history_.loss, then.loss, rtol=2e-3)
-    assert not np.allclose(fit_with_k(None).history_.loss, then.loss, rtol=2e-3)
-    assert fit_with_k(stored / "interrupted").config_.lr_warmup == 0
+def test_an_interrupted_run_goes_on_to_the_losses_of_its_release(stored):
+    then, resumed = pd.read_csv(stored / "uninterrupted.csv"), fit_with_k(stored / "interrupted")
+    np.testing.assert_allclose(resumed.history_.loss, then.loss, rtol=2e-3)
+    assert (resumed.config_.lr_warmup, resumed.config_.teacher_epochs) == (0, 30)

@@ -1,3 +1,4 @@
+import errno
 import json
 import shutil
 import signal
@@ -11,7 +12,7 @@ import pytest
 from filelock import FileLock
 
 from mgce import MGCE, config
-from mgce.runs import checkpoint, whole_run
+from mgce.runs import checkpoint
 from mgce.runs.assignments import read_assignments, write_table
 from mgce.step import Step
 
@@ -66,7 +67,7 @@ def test_other_weights_are_noticed(fitted, photos, tiny, tmp_path):
 def test_the_same_run_is_loaded_and_any_other_refused(fitted, photos, tiny, monkeypatch):
     files, labels, truth = photos
     folder, before = fitted[1], contents(fitted[1])
-    monkeypatch.setattr(whole_run, "train", None)
+    monkeypatch.setattr("mgce.runs.fit.train", None)
     assert MGCE(**tiny, workers=1).fit(files, labels, truth=truth, out=folder).metrics_ == fitted[0].metrics_
     with pytest.raises(FileExistsError, match="seed is 0, not 1"):
         MGCE(**tiny, seed=1).fit(files, labels, truth=truth, out=folder)
@@ -162,3 +163,32 @@ def test_names_stay_text_and_read_back_unchanged(tmp_path):
     write_table(table, tmp_path / "t.csv")
     assert not pd.read_csv(tmp_path / "t.csv", keep_default_na=False).category.str.match("[=+@\r-]").any()
     pd.testing.assert_frame_equal(read_assignments(tmp_path / "t.csv"), table)
+
+
+def test_the_history_grows_with_each_epoch_and_on_epoch_gets_its_rows(tiny, photos, tmp_path, capsys):
+    rows, lengths = [], []
+
+    def watch(row):
+        rows.append(row)
+        lengths.append(len(pd.read_csv(tmp_path / "history.csv")))
+
+    settings = tiny | {"epochs": 3, "verbose": True}
+    model = MGCE(**settings).fit(*photos[:2], truth=photos[2], out=tmp_path, on_epoch=watch)
+    pd.testing.assert_frame_equal(pd.DataFrame(rows), model.history_)
+    assert lengths == [1, 2, 3]
+    assert f"accuracy={model.metrics_['all']:.3g}" in capsys.readouterr().err
+
+
+def test_a_frozen_run_stores_no_network_and_still_predicts(tiny, photos, tmp_path):
+    model = MGCE(**tiny | {"epochs": 0}).fit(*photos[:2], out=tmp_path)
+    assert not any(name.startswith("network.") for name in model.run_.tensors)
+    assert MGCE.load(tmp_path, verbose=False).predict(photos[0][:1]).category.tolist() == ["red"]
+
+
+def test_a_disk_without_locks_is_named(tiny, photos, tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr(FileLock, "_acquire", refuse)
+    with pytest.raises(OSError, match=f"cannot lock the folder .*{tmp_path.name}.*local disk"):
+        MGCE(**tiny).fit(*photos[:2], out=tmp_path)

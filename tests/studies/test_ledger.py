@@ -7,7 +7,7 @@ from safetensors.torch import load_file, save_file
 
 from mgce import MGCE, Config, load_dataset
 from mgce.data.collection import Collection
-from mgce.runs.identity import identity
+from mgce.runs import key
 from mgce.studies import ledger
 from mgce.studies.catalogue import STUDIES, Study
 from mgce.studies.plan import Plan
@@ -34,7 +34,7 @@ def test_the_method_is_the_one_that_its_version_names(tiny, photos, tmp_path, mo
     settings["teacher_epochs"] = 1
     history = MGCE(**tiny | settings).fit(images, photos[1]).history_
     losses = history[["instance_loss", "concept_loss", "collaborative_loss"]].iloc[[0, -1]].to_numpy()
-    np.testing.assert_allclose(losses, LOSSES[ledger.METHOD_VERSION], rtol=5e-3)
+    np.testing.assert_allclose(losses, LOSSES[key.METHOD_VERSION], rtol=5e-3)
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ def left(tmp_path, monkeypatch):
     """How many runs a study lacks, beside a ledger that has one."""
     data = load_dataset("demo").cut(10)
     images = Collection.of(data.images, data.labels, data.paths).fingerprint([data.classes[c] for c in data.truth])
-    config = identity(Config(preset="demo", alpha=1))
+    config = key.run_settings(Config(preset="demo", alpha=1))
     del config["wide_head"]  # as if the line were older than this setting
     entry = {"method": 1, "images": images, "config": config, "scores": {"infomap-K-unknown": {}}}
     ledger.Ledger(tmp_path / "figures/demo/runs.jsonl").add(entry)
@@ -58,7 +58,7 @@ def left(tmp_path, monkeypatch):
 def test_a_line_stands_for_the_same_run_alone(left, monkeypatch):
     assert left() == left(workers=1) == 0
     assert left({"wide_head": True}) == left({"readout": "kmeans"}) == left(per_class=11) == left(split_seed=1) == 1
-    monkeypatch.setattr(ledger, "METHOD_VERSION", 2)
+    monkeypatch.setattr(key, "METHOD_VERSION", 2)
     assert left() == 1
 
 

@@ -1,9 +1,13 @@
-"""What the runs of version 0.1.0 do not say about themselves. These values are history: never change them."""
+"""Opening what earlier releases stored. The values here are history: never change them."""
 
 from typing import Any
 
-BEFORE_THEY_WERE_SETTINGS = {"lr_warmup": 0, "teacher_epochs": 30, "k_search": "literal"}
+from mgce.config import DEFAULTS
 
+# What a run did when these were no settings yet. For any other that it lacks, that is Config's default.
+_BEFORE_THEY_WERE_SETTINGS = {"lr_warmup": 0, "teacher_epochs": 30, "k_search": "literal"}
+
+# The first release did not record which settings were chosen, so its defaults must tell.
 _DEFAULTS: dict[str, Any] = {
     "backbone": "dinov2-small", "image_size": 224, "views": 2, "epochs": 12, "recluster_every": 1, "seed": 0,
     "irl": True, "crl": True, "me": True, "cl": True, "classifier": True, "lam": 0.35, "tau_u": 1.0, "tau_l": 0.07,
@@ -16,7 +20,7 @@ _DEFAULTS: dict[str, Any] = {
 }  # fmt: skip
 _GPU: dict[str, Any] = {"backbone": "dinov2-base", "views": 8, "epochs": 200}
 _PRESETS: dict[str, dict[str, Any]] = {
-    "demo": {"image_size": 112, "backbone": "dinov2-small", "views": 2, "epochs": 6, "ratio": 0.4},
+    "fashion": {"image_size": 112, "backbone": "dinov2-small", "views": 2, "epochs": 6, "ratio": 0.4},
     "cifar100": {"lam": 0.1, "threshold": 0.5},
     "imagenet100": {"lam": 0.1, "threshold": 0.5},
 }
@@ -31,6 +35,16 @@ _RECIPES: dict[str, dict[str, Any]] = {
 }  # fmt: skip
 
 
+def migrated(stored: dict[str, Any]) -> dict[str, Any]:
+    """A stored run's config.json, or its config in a ledger, with every setting as it is spelt now."""
+    now = DEFAULTS | _BEFORE_THEY_WERE_SETTINGS | stored
+    if now["teacher_epochs"] is None:  # it meant 0.15 of the run
+        now["teacher_epochs"] = max(round(0.15 * now["epochs"]), 1)
+    if "mirror" not in stored:  # from the time when the demo was Fashion-MNIST
+        now |= {name: "fashion" for name in ("preset", "benchmark") if stored.get(name) == "demo"}
+    return now
+
+
 def chosen_in_first_release(manifest: dict[str, Any], n_images: int) -> list[str]:
     """The entries that differ from the defaults of the time, and so must have been given."""
     on_cpu, recipe, preset = manifest.get("device") == "cpu", manifest["recipe"], manifest["preset"]
@@ -42,4 +56,5 @@ def chosen_in_first_release(manifest: dict[str, Any], n_images: int) -> list[str
         sized["epochs"] = min(max(defaults["epochs"], fewest), most)
         sized["views"] = min(defaults["views"], max(100_000 // n_images, 2))
         defaults |= sized if "source" in manifest else {}  # without it, the run may as well be MGCE.fit's
-    return [name for name, value in manifest.items() if value not in (defaults.get(name), sized.get(name))]
+    changed = [name for name, value in defaults.items() if manifest[name] not in (value, sized.get(name))]
+    return changed + [name for name in ("n_categories", "scales") if manifest[name] is not None]

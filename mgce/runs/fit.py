@@ -1,0 +1,142 @@
+"""A whole run, from the request to the folder. Read `fit` from top to bottom.
+
+`train` sees the labels alone. The true classes, where there are any, go to `scorer` and into the stored result.
+"""
+
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from timm.models.vision_transformer import VisionTransformer
+
+from mgce.backbone.vit import Trunk
+from mgce.backbone.weights import load_vit
+from mgce.bank.views import Bank, FreshCrops, Views
+from mgce.config import Config, Settings
+from mgce.machine.memory import tidy_memory
+from mgce.machine.progress import bar, say
+from mgce.network import Network
+from mgce.runs.checkpoint import Record
+from mgce.runs.finish import finish
+from mgce.runs.fitted import Fitted, weights_to_store
+from mgce.runs.folder import Run, claim, is_finished, make_manifest, resolve_in
+from mgce.runs.forecast import clustering_seconds, expected_seconds, in_words
+from mgce.runs.inputs import Inputs
+from mgce.runs.scores import scorer
+from mgce.seams.clusterer import Clusterer, clusterer_class, make_clusterer
+from mgce.seams.files import resolve as load_code
+from mgce.step import Step
+from mgce.train import Epoch, embed, steps_per_epoch, train
+
+
+def fit(
+    request: Settings,
+    inputs: Inputs,
+    out: Path | None = None,
+    previous: Run | None = None,
+    on_epoch: Callable[[dict[str, Any]], object] | None = None,
+    on_frozen: Callable[[Run], object] | None = None,
+) -> Fitted:
+    """Train on images, and sort them. The arguments are those of `MGCE.fit`."""
+    config = resolve_in(out, request, len(inputs))
+    inputs.check(config)
+    vit = load_vit(config.backbone, config.image_size)
+    manifest = make_manifest(config, request, inputs, vit)
+    with claim(out, manifest), tidy_memory(config.device):
+        if out and is_finished(out):
+            say(f"{out} holds this run, finished: loading it.", config.verbose)
+            return Fitted(Run.read(out), config, vit)
+
+        # The bank: the frozen trunk's tokens for a few views of each image, cached on disk.
+        views = _views(inputs, vit, config)
+        y, known = inputs.numbered(views.readable, config)
+        score = None if inputs.truth is None else scorer(np.array(inputs.truth)[views.readable], y, known)
+
+        # Choose k on the frozen features, or take up the checkpoint of an interrupted run.
+        step = Step(Network(vit, len(known), config).to(config.device), config)
+        frozen, _ = embed(step.network, views, config)
+        clusterer = make_clusterer(frozen, y, config)
+        record = Record(manifest, out, inputs.started)
+        if not record.resume(step):
+            record.k, record.k_scores = clusterer.k(frozen)
+
+        # Algorithm 2. Epoch 0 is the frozen backbone.
+        steps, start = steps_per_epoch(len(y), config), record.epochs_done
+        shown = config.verbose and config.epochs > 0
+        with bar("training", config.epochs * steps, shown, initial=start * steps, unit="step", smoothing=0) as progress:
+            for epoch in train(step, views, y, record.k, start, progress.update, clusterer=clusterer):
+                if record.has(epoch):
+                    continue
+                partition = clusterer.categories(epoch.clustering) if epoch.clustering else None
+                row = record.add(epoch, partition, score)
+                record.save(step)
+                progress.set_postfix(record.headline(), refresh=False)
+                if on_epoch and epoch.number > 0:
+                    on_epoch(row)
+                if on_frozen and epoch.number == 0 < config.epochs:
+                    on_frozen(_result(inputs, views.readable, record, clusterer))
+
+        # The categories of the last epoch, with what it takes to place new images.
+        run = _result(inputs, views.readable, record, clusterer)
+        run.tensors |= weights_to_store(step, vit, manifest)
+        fitted = Fitted(run, config, vit)
+        if inputs.held_out:
+            fitted.score_held_out(inputs.held_out)
+        if out:
+            run.write(out)
+        return fitted
+
+
+def fit_vectors(request: Settings, inputs: Inputs, out: Path | None = None, previous: Run | None = None) -> Fitted:
+    """The same run with no network: the user's vectors are the frozen features, and epoch 0 is the last."""
+    if request.get("extra_loss") is not None:
+        raise ValueError("vectors are clustered without training, so extra_loss would never run")
+    request = request | {"epochs": 0, "graph_on": "backbone"}
+    config = resolve_in(out, request, len(inputs))
+    inputs.check(config)
+    manifest = make_manifest(config, request, inputs)
+    with claim(out, manifest), tidy_memory(config.device):
+        if out and is_finished(out):
+            say(f"{out} holds this run, finished: loading it.", config.verbose)
+            return Fitted(Run.read(out), config)
+        say(f"Expected time: {in_words(clustering_seconds(len(inputs), config))}.", config.verbose)
+
+        z, readable = torch.as_tensor(inputs.vectors), np.ones(len(inputs), bool)
+        y, known = inputs.numbered(readable, config)
+        score = None if inputs.truth is None else scorer(np.array(inputs.truth), y, known)
+        clusterer = make_clusterer(z, y, config)
+        record = Record(manifest, None, inputs.started)
+        record.k, record.k_scores = clusterer.k(z)
+
+        clustering = clusterer.concepts(z, z[None], record.k)
+        record.add(Epoch(0, z, clustering, {}), clusterer.categories(clustering), score)
+        run = _result(inputs, readable, record, clusterer)
+        if out:
+            run.write(out)
+        return Fitted(run, config)
+
+
+def _result(inputs: Inputs, readable: np.ndarray, record: Record, clusterer: Clusterer) -> Run:
+    """The run as it stands after the record's latest epoch."""
+    assert record.partition is not None  # the first and the last epoch are always clustered
+    manifest, config = record.manifest | {"epochs": record.epoch.number}, clusterer.config
+    epoch, partition = record.epoch, record.partition
+    return finish(inputs.data, readable, inputs.truth, manifest, config, record, epoch, partition, clusterer)
+
+
+def _views(inputs: Inputs, vit: VisionTransformer, config: Config) -> Views:
+    """The long work starts here, so a wrong name of your own code is refused first, and the time is announced."""
+    load_code(config.extra_loss, "extra_loss")
+    clusterer_class(config)
+    data = inputs.data
+    if config.verbose and not config.preset and config.extra_loss is None:
+        seconds = expected_seconds(data, vit, config)
+        say(f"Expected time on {config.device}, from the start: {in_words(seconds)}.", True)
+    views = (Bank if config.views else FreshCrops)(data.images, data.keys, Trunk(vit).to(config.device), config)
+    if not views.readable.all():
+        first = data.paths[views.readable.argmin()]
+        warnings.warn(f"{(~views.readable).sum():,} unreadable images are left out, first {first}", stacklevel=1)
+    return views

@@ -1,0 +1,119 @@
+"""A finished run on this machine: its network, put together again, and what that makes of new images."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from timm.models.vision_transformer import VisionTransformer
+from torch import Tensor
+
+from mgce.backbone.adapter import trainable_end
+from mgce.backbone.vit import Tokens, Trunk
+from mgce.backbone.weights import is_local, load_vit, rebuild, weights_fingerprint
+from mgce.bank.views import Bank, FreshCrops, Views
+from mgce.beyond.space import anchor
+from mgce.cluster.neighbours import unit
+from mgce.config import Config
+from mgce.data.collection import Collection
+from mgce.machine.memory import tidy_memory
+from mgce.network import Network
+from mgce.runs.assignments import spread
+from mgce.runs.folder import Run
+from mgce.runs.new_images import place_all
+from mgce.runs.scores import held_out_scores
+from mgce.step import Step
+
+
+class Fitted:
+    def __init__(self, run: Run, config: Config, vit: VisionTransformer | None = None) -> None:
+        self.run, self.config = run, config
+        if vit is not None:
+            self.vit = vit
+
+    @cached_property
+    def vit(self) -> VisionTransformer:
+        """The backbone as it was before training."""
+        manifest, backbone, size = self.run.manifest, self.config.backbone, self.config.image_size
+        if manifest["input"] == "vectors":
+            raise ValueError("this run was made from vectors, so it places vectors (an .npy file) and not images")
+        if (inside := self._stored("vit.")) and backbone == manifest["backbone"]:
+            return rebuild(backbone, inside, size)
+        vit = load_vit(backbone, size)
+        if weights_fingerprint(vit) != manifest["fingerprints"]["weights"]:
+            raise ValueError(f"backbone {backbone!r} does not hold the weights that this run started from")
+        return vit
+
+    @cached_property
+    def network(self) -> Network:
+        """The trained last block and heads."""
+        network = Network(self.vit, len(self.run.names["known"]), self.config)
+        if trained := self._stored("network."):
+            network.load_state_dict(trained)
+        return network.to(self.config.device)
+
+    def _stored(self, prefix: str) -> dict[str, Tensor]:
+        return {name.removeprefix(prefix): t for name, t in self.run.tensors.items() if name.startswith(prefix)}
+
+    def views(self, data: Collection) -> FreshCrops:
+        return FreshCrops(data.images, data.keys, Trunk(self.vit).to(self.config.device), self.config)
+
+    @torch.no_grad()
+    def transform(self, data: Collection) -> np.ndarray:
+        with tidy_memory(self.config.device):
+            views = self.views(data)
+            features = _stacked([self.network.last(one) for one in one_by_one(views)], self.network.width)
+        return spread(features, views.readable, np.nan)
+
+    def predict(self, data: Collection) -> pd.DataFrame:
+        with tidy_memory(self.config.device):
+            return self._place(self.views(data), data.paths)
+
+    def score_held_out(self, test: Collection) -> None:
+        """Add a benchmark's test images to the run. They go through the bank, which a study's runs share."""
+        views = Bank(test.images, test.keys, Trunk(self.vit).to(self.config.device), replace(self.config, epochs=0))
+        self.run.held_out = self._place(views, test.paths).assign(label=test.labels)
+        self.run.metrics |= held_out_scores(self.run.held_out, self.run.names["known"])
+
+    @torch.no_grad()
+    def _place(self, views: Views, paths: list[str]) -> pd.DataFrame:
+        network, untrained = self.network, trainable_end(self.vit).to(self.config.device)
+        trained, frozen = [], []
+        for one in one_by_one(views):
+            z = network.last(one)
+            trained.append(network.project(z)[0] if self.config.graph_on == "projection" else z)
+            frozen.append(untrained(one))
+        if self.config.anchor and self.config.graph_on == "backbone":
+            trained = list(map(anchor, trained, frozen))
+        pairs = zip(*(unit(_stacked(x, network.width)) for x in (trained, frozen)), strict=True)
+        return place_all(self.run, pairs, paths, views.readable, self.config)
+
+
+def weights_to_store(step: Step, vit: VisionTransformer, manifest: dict[str, Any]) -> dict[str, Tensor]:
+    """What `Fitted` needs, and cannot make again from the backbone's name."""
+    weights = {}
+    if manifest["epochs"] or manifest["graph_on"] == "projection":
+        weights |= step.network.state_dict(prefix="network.")
+    if step.extra:
+        weights |= step.extra.module.state_dict(prefix="extra_loss.")
+    if is_local(manifest["backbone"]) and not (manifest["preset"] or "benchmark" in manifest):  # a study has many runs
+        weights |= vit.state_dict(prefix="vit.")
+    return {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in weights.items()}
+
+
+def one_by_one(views: Views) -> Iterator[Tokens]:
+    """Each image's centre crop alone, so that no batch can sway an answer."""
+    if not len(views):
+        return
+    pieces = (np.arange(start, min(start + 64, len(views))) for start in range(0, len(views), 64))
+    for tokens in views.stream((piece, np.zeros_like(piece)) for piece in pieces):
+        for row, cls in zip(tokens.rows.split(1), tokens.cls.split(1), strict=True):
+            yield Tokens(tokens.store, row, cls)
+
+
+def _stacked(rows: list[Tensor], width: int) -> np.ndarray:
+    """Rows [1, D] -> [N, D], also if there is none."""
+    return torch.cat(rows).cpu().numpy() if rows else np.empty((0, width), np.float32)

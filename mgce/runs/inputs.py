@@ -1,0 +1,74 @@
+"""What a run is made from, checked before any long work starts."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from mgce.cluster.estimator import check_count
+from mgce.config import Config
+from mgce.data.collection import Collection, as_name, one_each
+from mgce.data.dataset import Dataset
+from mgce.runs.key import IMAGES
+
+
+@dataclass(frozen=True)
+class Inputs:
+    data: Collection
+    truth: list[str | None] | None = None  # every image's true class, for scoring alone
+    vectors: np.ndarray | None = None  # [N, D] of unit length, where the user has these and no images
+    held_out: Collection | None = None  # a benchmark's test images, with their true classes as labels
+    origin: dict[str, Any] = field(default_factory=dict)  # for config.json: a benchmark's name, folder and split
+    started: float = field(default_factory=time.monotonic)
+
+    @classmethod
+    def of(cls, data: Collection, truth: Iterable[Any] | None = None, vectors: np.ndarray | None = None) -> Self:
+        if truth is None:
+            return cls(data, None, vectors)
+        classes = [as_name(name) for name in one_each("truth", truth, len(data.paths))]
+        if None in classes:
+            raise ValueError(f"truth must name the class of every image, and lacks image {classes.index(None)}")
+        return cls(data, classes, vectors)
+
+    @classmethod
+    def of_dataset(cls, dataset: Dataset) -> Self:
+        data, test = Collection.of(dataset.images, dataset.labels, dataset.paths), dataset.test
+        held_out = Collection.of(test.images, _true_names(test), test.paths) if test else None
+        origin: dict[str, Any] = {"benchmark": dataset.name, "split": getattr(dataset, "split_options", {})}
+        if dataset.root:
+            origin["source"] = str(dataset.root)
+        return cls(data, _true_names(dataset), None, held_out, origin)
+
+    def __len__(self) -> int:
+        return len(self.data.paths)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of the images and their labels, and so of the split. It is the data's part of the run key."""
+        return self.data.fingerprint(self.truth)
+
+    @property
+    def fingerprints(self) -> dict[str, str]:
+        held_out = {"held-out images": self.held_out.fingerprint(None)} if self.held_out else {}
+        return {IMAGES: self.fingerprint} | held_out
+
+    def check(self, config: Config) -> None:
+        """Before any image is decoded, so as if all were readable."""
+        self.numbered(np.ones(len(self), bool), config)
+
+    def numbered(self, readable: np.ndarray, config: Config) -> tuple[np.ndarray, list[str]]:
+        """y [N] of the readable images, and the known classes that it numbers. It refuses what cannot be run."""
+        y, known = self.data.numbered(readable)
+        if len(y) < 2:
+            raise ValueError(f"it takes at least two readable images to find categories, not {len(y)}")
+        if (y >= 0).all():
+            raise ValueError("every image is labelled, so there is nothing to discover")
+        check_count(config.n_categories, y)
+        return y, known
+
+
+def _true_names(dataset: Dataset) -> list[str | None]:
+    return [dataset.classes[c] for c in dataset.truth]
