@@ -19,8 +19,8 @@ from mgce.bank.encode import prefetch
 from mgce.curate import findings
 from mgce.curate.trust import verdict
 from mgce.data.images import UNREADABLE, ImageLike, read_image
+from mgce.runs.caption import describe_setting
 from mgce.runs.folder import Run
-from mgce.runs.summary import describe_setting
 from mgce.viz.style import NEW, OLD
 
 SIDE, THUMBNAILS, THUMBNAIL_BYTES = 112, 3000, 18_000_000  # pixels; in all; in all, as text

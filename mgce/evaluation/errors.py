@@ -13,8 +13,8 @@ from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 from mgce.data.images import ImageLike
 from mgce.evaluation.inputs import find_truth
 from mgce.metrics import fraction, matched
+from mgce.runs.caption import describe_setting
 from mgce.runs.folder import Run
-from mgce.runs.summary import describe_setting
 
 Truth: TypeAlias = str | os.PathLike | pd.DataFrame | Iterable[Any] | None
 OUTCOMES = ["right", "merged", "split", "stray", "outlier"]

@@ -1,25 +1,13 @@
 """A finished run in a few lines of text."""
 
-from pathlib import Path
-
+from mgce.runs.caption import describe_setting
 from mgce.runs.folder import Run
-
-
-def describe_setting(run: Run) -> str:
-    c = run.manifest
-    source = f"{Path(c['backbone']).name} at {c['image_size']} px, {c['views'] or 'fresh'} views, {c['epochs']} epochs"
-    if c.get("trains") == "adapter" and c["epochs"]:
-        source += " of an adapter on its frozen features"
-    if c.get("input") == "vectors":
-        source = f"vectors of {run.embeddings.shape[1]} numbers, no training"
-    own = "".join(f", {name} {c[name].rpartition('@')[0]}" for name in ("extra_loss", "clusterer") if c.get(name))
-    return f"{c['recipe']} recipe{own}, {source}, seed {c['seed']}, {c['device']}, {run.metrics['seconds']:.0f} s"
 
 
 def summarise(run: Run) -> str:
     c, m = run.manifest, run.metrics
     lines = [
-        describe_setting(run),
+        f"{describe_setting(run)} · {m['seconds']:.0f} s",
         f"Experts: k = {', '.join(map(str, m['expert_k']))} found {', '.join(map(str, m['expert_concepts']))} concepts",
     ]
     if "all" in m:
