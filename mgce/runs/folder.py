@@ -110,7 +110,7 @@ def resolve_in(folder: Path | None, request: Settings, n_images: int) -> Config:
     """resolve(), except that a run which this same request began in `folder` keeps the defaults of its time."""
     config = resolve(request, n_images)
     stored = read_manifest(folder) if folder else None
-    if stored is None:
+    if folder is None or stored is None:
         return config
     ours, theirs = run_settings(config), run_settings(stored)
     different = {name: theirs[name] for name in ours if theirs[name] != ours[name]}
@@ -118,7 +118,9 @@ def resolve_in(folder: Path | None, request: Settings, n_images: int) -> Config:
     fixed = {"recipe", "preset", *CODE, *request, *chosen_then}
     if (config.device == "cpu") != (stored["device"] == "cpu"):  # a CPU's small budget is not what a GPU means
         fixed |= {"backbone", "views", "epochs"}
-    if not different or different.keys() & fixed:  # then it is another run, which `claim` refuses
+    if conflicts := {name: ours[name] for name in different if name in fixed}:
+        _check_owner(folder, stored | conflicts)  # it is another run, so this refuses it
+    if not different:
         return config
     kept = ", ".join(f"{name}={value!r}" for name, value in different.items())
     say(f"The run in {folder} keeps the defaults that it began with: {kept}.", config.verbose)

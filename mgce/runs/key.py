@@ -34,9 +34,7 @@ def run_key(config: Config | Settings, images: str, method: int | None = None) -
 def differences(stored: dict[str, Any], new: dict[str, Any]) -> list[str]:
     """Why two config.json are not of the same run, in words: the parts of the key, then the other fingerprints."""
     theirs, ours = (_parts(manifest, "", manifest["method"]) for manifest in (stored, new))
-    chosen = {*stored.get("chosen", ()), *new.get("chosen", ())}
-    names = sorted((name for name in ours if theirs[name] != ours[name]), key=lambda name: name not in chosen)
-    found = [f"{name} is {theirs[name]!r}, not {ours[name]!r}" for name in names]
+    found = [f"{name} is {theirs[name]!r}, not {ours[name]!r}" for name in ours if theirs[name] != ours[name]]
     before, now = stored["fingerprints"], new["fingerprints"]
     return found or [f"its {name} differ" for name in now | before if before.get(name) != now.get(name)]
 
