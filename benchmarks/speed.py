@@ -1,183 +1,188 @@
-"""Our path beside the plain way, in one run on one device. docs/performance.md explains the figures.
+"""Time a run of CUB from an empty cache, phase by phase, beside the plain way. docs/performance.md explains it.
 
-python benchmarks/speed.py --data DIR [--json] [--whole] [any setting of `mgce train`]
+python benchmarks/speed.py [--data DIR] [--json] [any setting of `mgce train`]
+
+Without --data, the images are generated and the weights are random. A GPU runs all 200 epochs. A CPU runs two, on a
+bank of few distinct images, and the rest is extrapolated.
 """
 
 import argparse
 import json
 import os
-import resource
 import sys
-import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, redirect_stdout
-from dataclasses import replace
-from itertools import islice
-from typing import Any, TypeVar
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 from unittest.mock import patch
 
-import numpy as np
+import loky
+import stand_in
 import torch
-from plain import Pixels, WholeViT
-from torch.utils.flop_counter import FlopCounterMode
 
-from mgce import MGCE, Config, load_dataset
-from mgce.backbone.vit import Trunk
+from mgce import MGCE, Config, load_dataset, train
 from mgce.backbone.weights import load_vit
-from mgce.bank.views import Bank, Views
+from mgce.bank.views import Bank
 from mgce.cli import add_settings
-from mgce.cluster.communities import by_size, infomap_each
-from mgce.cluster.graph import knn_graph
-from mgce.cluster.neighbours import nearest, unit
-from mgce.config import resolve
-from mgce.data.collection import Collection
 from mgce.data.dataset import Dataset
-from mgce.experts import edge_rule, expert_ks, prototypes
-from mgce.network import Network
-from mgce.seams.clusterer import make_clusterer
-from mgce.step import Step
-from mgce.train import embed, plan_epoch, schedule, steps_per_epoch
+from mgce.machine.devices import card_defaults, find_device
+from mgce.machine.precision import mixed_precision
+from mgce.seams.clusterer import Clusterer
 
-Result = TypeVar("Result")
-TIMED_EPOCHS = 4  # of a real fit(); the first warms up
+CPU_EPOCHS, CPU_FILES = 2, 96  # what a CPU really runs
+PHASES = {  # the function that each phase is
+    "The bank": (Bank, "__init__"),
+    "Choosing k": (Clusterer, "k"),
+    "Features": (train, "embed"),
+    "Clustering": (Clusterer, "concepts"),
+    "Steps": (train, "train_epoch"),
+}
 
 
-def timed(function: Callable[[], Result], device: str) -> tuple[float, Result]:
-    wait = (lambda: None) if device == "cpu" else (lambda: torch.cuda.synchronize(device))
-    wait()
-    began, result = time.perf_counter(), function()
-    wait()
-    return time.perf_counter() - began, result
+def clock(device: str) -> float:
+    if device != "cpu":
+        torch.cuda.synchronize(device)
+    return time.perf_counter()
 
 
 @contextmanager
-def cold_cache() -> Iterator[None]:
-    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, MGCE_CACHE=folder):
-        yield
+def timing_phases(device: str) -> Iterator[dict[str, list[float]]]:
+    """Collects the seconds of every call of each phase, and prints some of them as they end."""
+    calls: dict[str, list[float]] = defaultdict(list)
+
+    def timed(phase: str, function: Callable) -> Callable:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            began = clock(device)
+            result = function(*args, **kwargs)
+            calls[phase].append(clock(device) - began)
+            if len(calls[phase]) in (1, 2, 10, 100):
+                print(f"{phase}, call {len(calls[phase])}: {calls[phase][-1]:.3f} s", flush=True)
+            return result
+
+        return call
+
+    with ExitStack() as stack:
+        for phase, (owner, name) in PHASES.items():
+            stack.enter_context(patch.object(owner, name, timed(phase, getattr(owner, name))))
+        yield calls
 
 
-def product_rate(config: Config) -> float:
-    """FLOP/s of a large square product in the run's precision: the best of ten."""
-    size = 2048 if config.device == "cpu" else 8192
-    a = torch.randn(size, size, device=config.device, dtype=getattr(torch, config.precision))
-    return 2 * size**3 / min(timed(lambda: a @ a, config.device)[0] for _ in range(10))
+def timed_run(data: Dataset, settings: dict[str, Any], out: Path) -> tuple[MGCE, dict[str, list[float]]]:
+    with timing_phases(settings["device"]) as calls:
+        began = clock(settings["device"])
+        model = MGCE(**settings).fit_dataset(data, out)
+        total = clock(settings["device"]) - began
+    print(f"The run: {total:.1f} s", flush=True)
+    return model, calls | {"The rest": [total - sum(map(sum, calls.values()))]}
 
 
-def stepper(step: Step, views: Views, y: np.ndarray, concepts: np.ndarray, count: int) -> Iterator[torch.Tensor]:
-    """Each next() takes a step, fetching included."""
-    config = step.config
-    plans = (plan for epoch in range(count) for plan in plan_epoch(y, concepts, views.n_views, epoch, config))
-    requests, targets = zip(*islice(plans, count), strict=True)
-    for tokens, target in zip(views.stream(requests), targets, strict=True):
-        yield step(tokens, *(torch.from_numpy(t).to(config.device, non_blocking=True) for t in target))
+def whole_run_seconds(calls: dict[str, list[float]], epochs: int, recluster_every: int) -> dict[str, float]:
+    """Each phase's mean time, times the calls that a run of `epochs` makes. For a whole run that is just the sum."""
+    counts = {"Features": epochs + 1, "Clustering": -(-epochs // recluster_every) + 1, "Steps": epochs}
+    return {phase: sum(times) / len(times) * counts.get(phase, len(times)) for phase, times in calls.items()}
 
 
-def step_seconds(step: Step, views: Views, y: np.ndarray, concepts: np.ndarray, warm_up: int, count: int) -> float:
-    steps = stepper(step, views, y, concepts, warm_up + count)
-    list(islice(steps, warm_up))
-    return timed(lambda: list(steps), step.config.device)[0] / count
+def plain_seconds_per_crop(config: Config, training: bool) -> float:
+    """timm's whole ViT, with only its last block trained. Decoding, the heads and the losses cost it nothing."""
+    vit = load_vit(config.backbone, config.image_size).requires_grad_(False).to(config.device)
+    vit.blocks[-1].requires_grad_(training)
+    size, repeats = (8, 3) if config.device == "cpu" else (256, 10)  # the batches that suit each device
+    crops = torch.randn(size, 3, config.image_size, config.image_size, device=config.device)
+    times = []
+    for _ in range(1 + repeats):
+        began = clock(config.device)
+        with mixed_precision(config.device, config.precision):
+            features = vit(crops)
+        if training:
+            features.square().sum().backward()
+        times.append(clock(config.device) - began)
+    return min(times) / size
 
 
-def measure(dataset: Dataset, config: Config, whole: bool) -> dict[str, Any]:
-    device, on_cpu, n = config.device, config.device == "cpu", len(dataset)
-    data, vit = Collection.of(dataset.images, dataset.labels), load_vit(config.backbone, config.image_size)
-    y, known = data.numbered(np.ones(n, bool))
-    trunk, seconds = Trunk(vit).to(device), {}
-
-    sample = np.unique(np.linspace(0, n - 1, 192 if on_cpu else 2048).astype(int))
-    few = [data.images[i] for i in sample], [data.keys[i] for i in sample]
-    with cold_cache():
-        seconds["bank"] = timed(lambda: Bank(*few, trunk, config), device)[0] * n / len(sample)
-    bank = Bank(data.images, data.keys, trunk, config)
-
-    step = Step(Network(vit, len(known), config).to(device), config)
-    z, _ = embed(step.network, bank, config)
-    seconds["algorithm_1"], (k, _) = timed(lambda: make_clusterer(z, y, config).k(z), device)
-    ks = expert_ks(k, config.expert_scales)
-    seconds["embed"], (z, v) = timed(lambda: embed(step.network, bank, config), device)
-    seconds["search"], table = timed(lambda: nearest(unit(z.cpu().numpy()), max(ks), device, config.search), device)
-    seconds["graphs"], graphs = timed(lambda: [knn_graph(table, k, y, edge_rule(config)) for k in ks], device)
-    seconds["infomap"], modules = timed(lambda: list(infomap_each(graphs, config.seed, config.workers)), device)
-    concepts = np.stack([by_size(m, config.min_concept_size) for m in modules])
-    seconds["memory"], memory = timed(lambda: prototypes(v, torch.from_numpy(concepts).to(device)), device)
-
-    step.begin_epoch(*memory, *schedule(0, config))
-    with FlopCounterMode(display=False) as flops:
-        list(stepper(step, bank, y, concepts, 1))
-    rate = product_rate(config)
-    seconds["step"] = step_seconds(step, bank, y, concepts, 5, 40 if on_cpu else 400)
-    rate, bank_bytes = max(rate, product_rate(config)), bank.nbytes
-    step = bank = None  # a bank on the device must make room for the next
-
-    # A real fit(), with its scoring and its checkpoints.
-    with tempfile.TemporaryDirectory() as out, cold_cache() if whole else nullcontext():
-        epochs = config.epochs if whole else TIMED_EPOCHS * config.recluster_every
-        took, model = timed(lambda: MGCE(config, epochs=epochs).fit_dataset(dataset, out), device)
-    seconds["epoch"] = model.history_.seconds[config.recluster_every :].mean()
-    seconds["run"] = took if whole else seconds["bank"] + took + (config.epochs - epochs) * seconds["epoch"]
-    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    peak = {"peak_resident_bytes": resident}
-    peak |= {} if on_cpu else {"peak_gpu_bytes": torch.cuda.max_memory_allocated(device)}
-
-    network = Network(vit, len(known), config)
-    network.last = WholeViT(vit)
-    step = Step(network.to(device), replace(config, cuda_graph=False))
-    step.begin_epoch(*memory, *schedule(0, config))
-    warm_up, count = (1, 2) if on_cpu else (3, 20)
-    plain = {"step": step_seconds(step, Pixels(data.images, data.keys, trunk, config), y, concepts, warm_up, count)}
-    pixels = Pixels(*few, trunk, config)
-    plain["embed"] = timed(lambda: embed(network, pixels, config), device)[0] * n / len(sample)
-    clustering = sum(seconds[part] for part in ("search", "graphs", "infomap")) / config.recluster_every
-    plain["epoch"] = steps_per_epoch(n, config) * plain["step"] + plain["embed"] + clustering
-    plain["run"] = seconds["algorithm_1"] + plain["embed"] + config.epochs * plain["epoch"]
-
-    ours = "measured whole, from a cold cache" if whole else f"extrapolated from {epochs} epochs"
-    return {
-        "setting": f"{dataset.name}, {config.backbone} at {config.image_size} px, {config.views} views, "
-        f"{config.epochs} epochs, seed {config.seed}, {config.precision}, torch {torch.__version__}",
-        "device": f"cpu, {torch.get_num_threads()} threads" if on_cpu else torch.cuda.get_device_name(device),
-        "method": f"Our run is {ours}; the bank's own figure is extrapolated from {len(sample)} images. "
-        f"The plain run is extrapolated from {count} steps and {len(sample)} images.",
-        "step_speedup": plain["step"] / seconds["step"],
-        "run_speedup": plain["run"] / seconds["run"],
-        "step_gflop": flops.get_total_flops() / 1e9,
-        "product_gflop_per_s": rate / 1e9,
-        "step_share_of_product_rate": flops.get_total_flops() / seconds["step"] / rate,
-        "bank_bytes": bank_bytes,
-        **peak,
-        **({name: model.metrics_[name] for name in ("all", "frozen_all", "k")} if whole else {}),
-        "seconds": seconds,
-        "plain_seconds": plain,
+def plain_run_seconds(ours: dict[str, float], config: Config, epochs: int, n_images: int) -> dict[str, float]:
+    """The plain way has no bank: each step runs the ViT on two crops of each image in two batches."""
+    crops_per_epoch = train.steps_per_epoch(n_images, config) * 2 * config.batch_size * (config.irl + config.crl)
+    return ours | {
+        "The bank": 0.0,
+        "Features": (epochs + 1) * n_images * plain_seconds_per_crop(config, training=False),
+        "Steps": epochs * crops_per_epoch * plain_seconds_per_crop(config, training=True),
     }
+
+
+def measure(folder: str | None, given: dict[str, Any], scratch: Path) -> dict[str, Any]:
+    device = find_device(given.get("device", "auto"))
+    on_cpu, epochs = device == "cpu", int(given.get("epochs", 200))
+    backbone = given.get("backbone") or card_defaults(device, stand_in.N_IMAGES).get("backbone", "dinov2-small")
+    settings = {"preset": "cub", "verbose": False, "report": False, **given, "device": device}
+    settings["epochs"] = min(CPU_EPOCHS, epochs) if on_cpu else epochs
+    if folder:
+        data = load_dataset("cub", folder)
+    else:
+        data = stand_in.generated_cub(scratch, CPU_FILES if on_cpu else stand_in.N_IMAGES)
+        settings["clusterer"] = stand_in.OnBirdlikeVectors
+        if backbone in stand_in.SHAPES:
+            settings["backbone"] = stand_in.random_weights(scratch, backbone)
+
+    model, calls = timed_run(data, settings, scratch / "run")
+    config = model.config_
+    ours = whole_run_seconds(calls, epochs, config.recluster_every)
+    ours["The bank"] *= len(data) / len(set(data.images))
+    result = {
+        "data": "CUB" if folder else "generated images and random weights at CUB's size",
+        "setting": f"{backbone} at {config.image_size} px, {config.views} views, {epochs} epochs, clustering every "
+        f"{config.recluster_every}, k = {model.metrics_['k']}, seed {config.seed}, {config.precision}",
+        "device": f"{'a CPU' if on_cpu else torch.cuda.get_device_name(device)}, {loky.cpu_count()} cores, "
+        f"torch {torch.__version__}",
+        "method": f"ours is extrapolated from {config.epochs} epochs and {len(set(data.images))} distinct images"
+        if on_cpu
+        else "ours is measured whole",
+        "seconds": ours,
+        "plain_seconds": plain_run_seconds(ours, config, epochs, len(data)),
+    }
+    if folder and not on_cpu:
+        result["accuracy"] = f"{model.metrics_['all']:.3f}, and frozen {model.metrics_['frozen_all']:.3f}"
+    if not on_cpu:
+        result["peak_gpu_memory"] = f"{torch.cuda.max_memory_allocated(device) / 1e9:.1f} GB"
+        _, again = timed_run(data, settings | {"epochs": 1, "k": model.metrics_["k"]}, scratch / "second run")
+        result["bank_from_the_cache"] = f"{again['The bank'][0]:.1f} s"
+    return result
+
+
+def as_table(ours: dict[str, float], plain: dict[str, float]) -> str:
+    rows = [(phase, ours[phase], plain[phase]) for phase in (*PHASES, "The rest")]
+    rows.append(("The run", sum(ours.values()), sum(plain.values())))
+    lines = ["| Phase | Ours, in seconds | The plain way | Ratio |", "|---|--:|--:|--:|"]
+    for phase, our_seconds, plain_seconds in rows:
+        ratio = f"{plain_seconds / our_seconds:,.0f}" if phase in ("Features", "Steps", "The run") else ""
+        lines.append(f"| {phase} | {our_seconds:,.1f} | {plain_seconds:,.1f} | {ratio} |")
+    return "\n".join(lines)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--data", metavar="DIR")
-    parser.add_argument("--dataset", default="cub")
+    parser.add_argument("--data", metavar="DIR", help="the folder that holds CUB: real images and real weights")
     parser.add_argument("--json", action="store_true", help="print only JSON")
-    parser.add_argument("--whole", action="store_true", help="train every epoch from a cold cache, and report accuracy")
     add_settings(parser)
-    settings = vars(parser.parse_args())
-    name, data, as_json, whole = (settings.pop(key) for key in ("dataset", "data", "json", "whole"))
+    given = vars(parser.parse_args())
+    folder, as_json = given.pop("data"), given.pop("json")
+    if "0" in (given.get("views"), given.get("epochs")) or given.get("recipe") == "plus":
+        parser.error(
+            "this times the paper's method as it trains from a bank: it needs views, epochs and another recipe"
+        )
     try:
-        config = resolve({"preset": name, "epochs": 200, "verbose": not as_json} | settings)
-        if not config.views or config.epochs < TIMED_EPOCHS * config.recluster_every:
-            raise ValueError(f"there is nothing to time without a bank and {TIMED_EPOCHS} re-clusterings")
-        with redirect_stdout(sys.stderr):
-            result = measure(load_dataset(name, data), config, whole)
+        with TemporaryDirectory() as scratch, patch.dict(os.environ, MGCE_CACHE=scratch), redirect_stdout(sys.stderr):
+            result = measure(folder, given, Path(scratch))
     except (ValueError, OSError) as error:
         raise SystemExit(f"speed.py: error: {error}") from None
     if as_json:
         print(json.dumps(result, indent=2))
         return
-    ours, plain = result.pop("seconds"), result.pop("plain_seconds")
-    for key, value in result.items():
-        print(f"{key}: {value:,.2f}" if isinstance(value, float) else f"{key}: {value}")
-    print(f"\n{'seconds':12}{'ours':>12}{'plain':>12}")
-    for part, value in ours.items():
-        print(f"{part:12}{value:12.4g}" + (f"{plain[part]:12.4g}" if part in plain else ""))
+    print("\n" + as_table(result.pop("seconds"), result.pop("plain_seconds")) + "\n")
+    for name, fact in result.items():
+        print(f"{name.replace('_', ' ')}: {fact}")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ The only labels here are y [N]: a known class's number, or -1. Scoring is the ca
 import math
 import warnings
 from collections.abc import Callable, Iterator
+from itertools import tee
 from typing import NamedTuple
 
 import numpy as np
@@ -80,16 +81,17 @@ def train_epoch(
         )
     step.begin_epoch(*prototypes(v, torch.from_numpy(concepts).to(v.device)), *schedule(epoch, config))
 
-    requests, targets = zip(*plan_epoch(y, concepts, views.n_views, epoch, config, partners), strict=True)
+    # The batches are drawn as they are needed, so that a GPU works on one while the next is drawn.
+    plan, plan_ahead = tee(plan_epoch(y, concepts, views.n_views, epoch, config, partners))
     total = torch.zeros(len(step.loss_names), device=config.device)
-    for tokens, (images, _), target in zip(views.stream(requests), requests, targets, strict=True):
-        batch_y, batch_concepts = (torch.from_numpy(t).to(config.device, non_blocking=True) for t in target)
+    for tokens, ((images, _), targets) in zip(views.stream(request for request, _ in plan_ahead), plan, strict=True):
+        batch_y, batch_concepts = (torch.from_numpy(t).to(config.device, non_blocking=True) for t in targets)
         total += step(tokens, batch_y, batch_concepts, images)
         on_step()
     if not total.isfinite().all():
         advice = "lower lr, or look for a NaN in extra_loss" if step.extra else "lower lr"
         raise ValueError(f"the loss is not finite in epoch {epoch + 1}: {advice}")
-    return dict(zip(step.loss_names, (total / len(requests)).tolist(), strict=True))
+    return dict(zip(step.loss_names, (total / steps_per_epoch(len(y), config)).tolist(), strict=True))
 
 
 def plan_epoch(

@@ -1,11 +1,18 @@
 """A function of fixed shapes, replayed as a CUDA graph: one launch in place of hundreds."""
 
 from collections.abc import Callable
+from functools import cache
 
 import torch
 from torch import Tensor
 
 WARM_UP = 3  # plain calls before the capture, in which the libraries set themselves up
+
+
+@cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    """The default stream cannot be recorded. One other serves all graphs, since cuBLAS keeps memory for each."""
+    return torch.cuda.Stream(device)
 
 
 class Replay:
@@ -33,7 +40,7 @@ class Replay:
 
     def _warm_up(self, inputs: tuple[Tensor, ...]) -> Tensor:
         torch.cuda.synchronize()
-        with torch.cuda.stream(torch.cuda.Stream()):  # not the default stream, as in the capture
+        with torch.cuda.stream(_side_stream(inputs[0].device)):
             output = self.function(*inputs)
         torch.cuda.synchronize()
         return output
@@ -41,6 +48,6 @@ class Replay:
     def _capture(self, inputs: tuple[Tensor, ...]) -> None:
         """Records the kernels, and runs none."""
         self.inputs, self.graph = inputs, torch.cuda.CUDAGraph()
-        # thread_local: the threads that prefetch tokens may pin memory meanwhile.
-        with torch.cuda.graph(self.graph, stream=torch.cuda.Stream(), capture_error_mode="thread_local"):
+        # thread_local: the threads that read and write the bank go on meanwhile.
+        with torch.cuda.graph(self.graph, stream=_side_stream(inputs[0].device), capture_error_mode="thread_local"):
             self.output = self.function(*inputs)

@@ -3,8 +3,10 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from copy import deepcopy
 from itertools import islice
 from typing import TypeVar
+from weakref import WeakKeyDictionary
 
 import loky
 import numpy as np
@@ -13,10 +15,11 @@ from torch import Tensor
 
 from mgce.backbone.vit import Trunk
 from mgce.config import Config
-from mgce.machine.precision import mixed_precision, run_on_mps
+from mgce.machine.precision import mixed_precision
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+_ON_GPU: WeakKeyDictionary[Trunk, Trunk] = WeakKeyDictionary()  # each copy is freed with its original
 
 
 def prefetch(function: Callable[[Item], Result], items: Iterable[Item], threads: int, ahead: int) -> Iterator[Result]:
@@ -36,16 +39,23 @@ def n_threads(config: Config) -> int:
 def encode(trunk: Trunk, crops: list[np.ndarray], config: Config) -> tuple[Tensor, Tensor]:
     """B crops -> x̂ [B, T, D] in bfloat16 and the CLS token [B, D] in float32, on the device.
 
-    On a CPU every batch is padded to one size. Rounding depends on a batch's shape, and this way an image
-    gets the same tokens whichever images come with it.
+    `trunk` stays on the CPU, and a GPU runs a copy of it. On a CPU every batch is padded to one size. Rounding
+    depends on a batch's shape, and this way an image gets the same tokens whichever images come with it.
     """
-    on_cpu = config.device == "cpu"
-    size = 8 if on_cpu else 128
-    padding = [crops[0]] * (-len(crops) % size if on_cpu else 0)
+    on_card, device = config.device != "cpu", "mps" if config.mps else config.device
+    if device != "cpu":
+        if trunk not in _ON_GPU:
+            _ON_GPU[trunk] = deepcopy(trunk).to(device)
+        trunk = _ON_GPU[trunk]
+    size = 256 if on_card else 8
+    padded = crops if on_card else crops + [crops[0]] * (-len(crops) % size)
+    pixels = torch.empty(len(padded), *crops[0].shape, dtype=torch.uint8, pin_memory=on_card)
+    np.stack(padded, out=pixels.numpy())
+
     tokens, cls = [], []
-    for pixels in torch.from_numpy(np.stack(crops + padding)).split(size):
-        with mixed_precision(config.device, config.precision):
-            x, first = run_on_mps(trunk, pixels) if config.mps else trunk(pixels.to(config.device, non_blocking=True))
-        tokens.append(x.bfloat16())
-        cls.append(first.clone())  # a view would keep all of the batch's float32 tokens alive
+    for batch in pixels.split(size):
+        with mixed_precision(config.device, config.precision):  # Apple's GPU stays in float32
+            x, first = trunk(batch.to(device, non_blocking=on_card))
+        tokens.append(x.to(config.device).bfloat16())
+        cls.append(first.to(config.device).clone())  # a view would keep all of the batch's float32 tokens alive
     return torch.cat(tokens)[: len(crops)], torch.cat(cls)[: len(crops)]

@@ -17,6 +17,7 @@ import numpy as np
 from filelock import AcquireReturnProxy, FileLock, Timeout
 
 from mgce.machine.cache import cache_dir
+from mgce.machine.progress import size_text
 
 Key = tuple[bytes, int]  # an image's digest and a view
 KEY = np.dtype([("digest", "V16"), ("view", "<u4")])
@@ -43,6 +44,7 @@ class Store:
     def __init__(self, name: str, n_tokens: int, width: int) -> None:
         self.folder = cache_dir() / "banks" / name
         self.folder.mkdir(parents=True, exist_ok=True)
+        self.shape = (n_tokens, width)
         self.row_bytes = {"tokens": 2 * n_tokens * width, "cls": 4 * width, "keys": KEY.itemsize}
         self._index: dict[Key, int] = {}
 
@@ -50,13 +52,27 @@ class Store:
         files = {self.folder / name: size for name, size in self.row_bytes.items()}
         return min(file.stat().st_size // size if file.exists() else 0 for file, size in files.items())
 
+    def nbytes(self, n_rows: int) -> int:
+        return n_rows * sum(self.row_bytes.values())
+
     def index(self) -> dict[Key, int]:
         """The row of every key. Only the rows that were added since the last call are read."""
-        if (added := len(self) - (seen := len(self._index))) < 0:
+        seen, count = len(self._index), len(self)
+        if count < seen:
             raise OSError(f"{self.folder} was cleared while this run was adding to it: run again")
-        keys = np.fromfile(self.folder / "keys", KEY, added, offset=seen * KEY.itemsize).tolist() if added else []
-        self._index.update((key, row) for row, key in enumerate(keys, seen))
+        if count > seen:
+            keys = np.fromfile(self.folder / "keys", KEY, count - seen, offset=seen * KEY.itemsize).tolist()
+            self._index.update((key, row) for row, key in enumerate(keys, seen))
         return self._index
+
+    def check_room(self, n_rows: int) -> None:
+        needed, free = self.nbytes(n_rows), shutil.disk_usage(self.folder).free
+        if needed > free:
+            raise OSError(
+                f"the bank needs {size_text(needed)} more in {self.folder.parent}, where {size_text(free)} "
+                "is free: lower --views (0 needs no bank) or --image-size, run `mgce cache --clear`, "
+                "or set MGCE_CACHE to a folder on a larger disk"
+            )
 
     def share(self, digests: list[bytes], size: int, work: Callable[[list[bytes]], None]) -> None:
         """Call `work` on each `size` images under a lock of their own, and last on those that another run holds.
@@ -78,21 +94,31 @@ class Store:
                 work(part)
 
     def append(self, keys: list[Key], tokens: np.ndarray, cls: np.ndarray) -> None:
-        """Add the rows that are not there yet, over whatever an interrupted writer left. The caller holds the lock."""
-        index = self.index()
-        count, new = len(index), [row for row, key in enumerate(keys) if key not in index]
-        if len(new) < len(keys):  # another run came first
-            keys, tokens, cls = [keys[row] for row in new], tokens[new], cls[new]
-        for name in reversed(self.row_bytes):
-            with (self.folder / name).open("ab") as file:
-                if file.tell() > count * self.row_bytes[name]:
-                    file.truncate(count * self.row_bytes[name])
-        for name, rows in zip(self.row_bytes, (tokens, cls, np.array(keys, KEY)), strict=True):
-            with (self.folder / name).open("ab") as file:
-                file.write(rows.data)
-                file.flush()
-                os.fsync(file.fileno())
-        self.index()
+        """Add the rows that are not there yet, over whatever an interrupted writer left."""
+        with store_lock(self.folder.name):
+            index = self.index()
+            new = [row for row, key in enumerate(keys) if key not in index]
+            if len(new) < len(keys):  # another run came first
+                keys, tokens, cls = [keys[row] for row in new], tokens[new], cls[new]
+            for name in reversed(self.row_bytes):
+                with (self.folder / name).open("ab") as file:
+                    if file.tell() > len(index) * self.row_bytes[name]:
+                        file.truncate(len(index) * self.row_bytes[name])
+            for name, rows in zip(self.row_bytes, (tokens, cls, np.array(keys, KEY)), strict=True):
+                with (self.folder / name).open("ab") as file:
+                    file.write(rows.data)
+                    file.flush()
+                    os.fsync(file.fileno())
+            self.index()
+
+    def read(self, name: str, rows: np.ndarray, out: np.ndarray) -> None:
+        """Fill `out` with these rows of a file. Consecutive rows take one read."""
+        starts = np.flatnonzero(np.diff(rows) != 1) + 1
+        with (self.folder / name).open("rb") as file:
+            for some, target in zip(np.split(rows, starts), np.split(out, starts), strict=True):
+                file.seek(int(some[0]) * self.row_bytes[name])
+                if file.readinto(target.data) != target.nbytes:
+                    raise OSError(f"{self.folder} was cleared while this run was reading it: run again")
 
     def map(self, name: str, n_rows: int) -> mmap.mmap:
         with (self.folder / name).open("rb") as file:

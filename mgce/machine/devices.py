@@ -62,7 +62,7 @@ def card_defaults(device: str, n_images: int = _USUAL_IMAGES) -> dict[str, Any]:
     import torch
 
     room = _BANK_SHARE * torch.cuda.get_device_properties(device).total_memory
-    backbone = "dinov2-base" if 2 * _USUAL_IMAGES * _VIEW_BYTES["dinov2-base"] <= room else "dinov2-small"
+    backbone = "dinov2-base" if 2 * n_images * _VIEW_BYTES["dinov2-base"] <= room else "dinov2-small"
     views = min(max(int(room / (n_images * _VIEW_BYTES[backbone])), 2), GPU_DEFAULTS["views"])
     return {"backbone": backbone, "views": views, "epochs": GPU_DEFAULTS["epochs"] * views // GPU_DEFAULTS["views"]}
 

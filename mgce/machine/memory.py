@@ -1,15 +1,30 @@
-"""A card's memory: giving it back after a run, and saying what to do when it runs out."""
+"""A card's memory: how much is free, giving it back after a run, and saying what to do when it runs out."""
 
 import gc
+import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
 
+BANK_SHARE = 0.7  # of a card's free memory. The rest is for the trunk and the steps
+_BACKGROUND = "mgce-background"
+
 
 class _OutOfMemory(torch.OutOfMemoryError, MemoryError):
     pass
+
+
+def fits(n_bytes: int, device: str) -> bool:
+    """Whether a bank of this size may lie on the card."""
+    torch.cuda.empty_cache()  # the driver counts the blocks that torch keeps for later as used
+    return n_bytes < BANK_SHARE * torch.cuda.mem_get_info(device)[0]
+
+
+def in_background(work: Callable[..., None], *arguments: object) -> None:
+    """Work beside a run that holds some of the card's memory. The run's end waits for it."""
+    threading.Thread(target=work, args=arguments, name=_BACKGROUND).start()
 
 
 @contextmanager
@@ -17,6 +32,9 @@ def tidy_memory(device: str) -> Iterator[None]:
     """Around a run. Afterwards the card is free for the next one, even while a notebook keeps the error."""
     try:
         yield
+        for thread in threading.enumerate():
+            if thread.name == _BACKGROUND:
+                thread.join()
     except BaseException as error:
         if device != "cpu":
             traceback.clear_frames(error.__traceback__)  # their variables hold the bank

@@ -1,12 +1,6 @@
-"""Matrix products in 16 bits, and the trunk on Apple's GPU."""
-
-from copy import deepcopy
-from weakref import WeakKeyDictionary
+"""Matrix products in 16 bits."""
 
 import torch
-from torch import Tensor, nn
-
-_ON_MPS: WeakKeyDictionary[nn.Module, nn.Module] = WeakKeyDictionary()
 
 
 def mixed_precision(device: str, precision: str) -> torch.autocast:
@@ -22,10 +16,3 @@ def loss_scaler(device: str, precision: str) -> torch.GradScaler:
     overflows, and starts low, since a short run has none to spare.
     """
     return torch.GradScaler(torch.device(device).type, init_scale=1024.0, enabled=precision == "float16")
-
-
-def run_on_mps(trunk: nn.Module, pixels: Tensor) -> tuple[Tensor, ...]:
-    """trunk(pixels) in float32 on Apple's GPU, from the CPU and back. A copy goes there: training shares the model."""
-    if trunk not in _ON_MPS:
-        _ON_MPS[trunk] = deepcopy(trunk).to("mps")
-    return tuple(part.cpu() for part in _ON_MPS[trunk](pixels.to("mps")))

@@ -22,9 +22,9 @@ SECONDS_PER_IMAGE, SECONDS_PER_PAIR = 2e-4, 5e-9  # of one clustering on two cor
 
 
 def expected_seconds(data: Collection, vit: VisionTransformer, config: Config) -> float:
-    n, trunk, size = len(data.images), Trunk(vit).to(config.device), config.image_size
+    n, trunk, size = len(data.images), Trunk(vit), config.image_size
     sample = np.linspace(0, n - 1, min(n, 8), dtype=int)
-    decode = _timed(lambda: [try_views(data.images[i], data.keys[i], [0], size) for i in sample]) / len(sample)
+    decode = _timed(lambda: [try_views(data.images[i], data.keys[i], [0], config) for i in sample]) / len(sample)
     crops = [np.zeros((size, size, 3), np.uint8)] * (8 if config.device == "cpu" else 256)
     crop = _timed(lambda: encode(trunk, crops, config)[1].sum().item()) / len(crops)
 

@@ -2,9 +2,11 @@
 
 import os
 import shutil
+import sys
 import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
@@ -43,7 +45,7 @@ Executor = Callable[[list[Task]], Outcomes]
 
 
 def local_executor(logs: Path, device: str, jobs: int | None) -> Executor:
-    return partial(_run_locally, logs, local_slots(find_device(device), jobs))
+    return partial(_run_with_keepers, logs, local_slots(find_device(device), jobs))
 
 
 def slurm_executor(logs: Path, device: str, jobs: int | None, options: dict[str, str]) -> Executor:
@@ -74,6 +76,19 @@ def local_slots(device: str, jobs: int | None) -> list[dict[str, str]]:
     count = jobs or len(gpus)
     share = _share(max(loky.cpu_count() // count, 1)) if count > 1 else {}
     return [{"CUDA_VISIBLE_DEVICES": gpus[slot % len(gpus)]} | share for slot in range(count)]
+
+
+def _run_with_keepers(logs: Path, slots: list[dict[str, str]], tasks: list[Task]) -> Outcomes:
+    """The runs on one card share one copy of the bank. Only on Linux can processes share a card's memory."""
+    from mgce.bank.keeper import keeper
+
+    slots = slots[: len(tasks)]
+    cards = [slot["CUDA_VISIBLE_DEVICES"] for slot in slots]
+    shared = {card for card in cards if card and cards.count(card) > 1 and sys.platform == "linux"}
+    with ExitStack() as stack:
+        keepers = {card: stack.enter_context(keeper(card)) for card in shared}
+        slots = [slot | keepers.get(card, {}) for slot, card in zip(slots, cards, strict=True)]
+        yield from _run_locally(logs, slots, tasks)
 
 
 def _run_locally(logs: Path, slots: list[dict[str, str]], tasks: list[Task]) -> Outcomes:
@@ -114,6 +129,9 @@ def _run_on_slurm(logs: Path, options: dict[str, str], jobs: int, tasks: list[Ta
 
     executor, cores = submitit.SlurmExecutor(logs), options.get("cpus-per-task")
     executor.update_parameters(job_name="mgce", stderr_to_stdout=True, array_parallelism=jobs)
+    # submitit takes a signal that comes near the end of its own `time` for a timeout, and then gives the job up.
+    # With a year there, it requeues on every signal, and the run resumes. Slurm gets the time in `options`.
+    executor.update_parameters(time=A_YEAR)
     # srun does not inherit sbatch's cores, and where Slurm does not confine a job, the libraries see the whole node.
     executor.update_parameters(additional_parameters=options, srun_args=[f"--cpus-per-task={cores}"] if cores else [])
     try:

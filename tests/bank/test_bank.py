@@ -141,15 +141,6 @@ def test_unreadable_images_are_left_out(build, photos, tmp_path, kind):
     assert (views.readable.tolist(), len(views)) == ([False, True, False], 1)
 
 
-def test_a_bank_gathered_for_the_device_gives_the_same_tokens(build, photos):
-    build(photos[0][:9])
-    views = build([photos[0][i] for i in (7, 2, 2, 20)])
-    mapped = read(views)
-    views._move_to_device()  # the CPU stands in for the GPU
-    assert len(views.tokens) == 8
-    torch.testing.assert_close(read(views), mapped, atol=0, rtol=0)
-
-
 def test_a_run_on_other_images_finishes_while_the_first_is_still_computing(build, photos, monkeypatch):
     encode, inner = bank.encode, []
 
@@ -161,7 +152,7 @@ def test_a_run_on_other_images_finishes_while_the_first_is_still_computing(build
 
     monkeypatch.setattr(bank, "encode", encode_and_let_another_run)
     outer = build(photos[0][:10])
-    assert len(outer.tokens) == 30
+    assert len(outer.store) == 30
     for views, files in ((outer, photos[0][:10]), (inner[0], photos[0][5:15])):
         torch.testing.assert_close(read(views), read(build(files, FreshCrops)), atol=0, rtol=0)
 

@@ -1,6 +1,5 @@
 """Cards and systems that this machine need not have, faked through torch's public functions."""
 
-import gc
 import io
 import subprocess
 import sys
@@ -10,16 +9,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F
 
 from mgce import MGCE, Config
-from mgce.backbone.weights import load_vit
 from mgce.cli import main
 from mgce.cluster import communities, neighbours
-from mgce.machine import devices, precision
+from mgce.machine import devices
 from mgce.machine.memory import tidy_memory
 from mgce.machine.progress import WATCHER, bar, say
-from mgce.network import Network
 from mgce.step import Step
 
 CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90a", "sm_100", "sm_120", "compute_120"]
@@ -94,6 +90,16 @@ def test_defaults_fit_the_card(plug, card, expected):
     assert resolved(views=8, epochs=3).views == 8
 
 
+@pytest.mark.parametrize(
+    ("card", "n_images", "backbone", "views"),
+    [("T4", 500, "dinov2-base", 8), ("T4", 23_929, "dinov2-small", 2), ("H100", 23_929, "dinov2-base", 5)],
+)
+def test_defaults_fit_the_number_of_images(plug, card, n_images, backbone, views):
+    plug(card)
+    defaults = devices.card_defaults("cuda", n_images)
+    assert (defaults["backbone"], defaults["views"]) == (backbone, views)
+
+
 def test_on_a_mac_the_trunk_alone_takes_the_gpu(plug, monkeypatch, tiny, photos, fitted, empty_cache):
     plug()
     monkeypatch.setattr(devices, "_has_mps", lambda: False)
@@ -150,43 +156,6 @@ def test_help_under_cp1252(monkeypatch):
     with pytest.raises(SystemExit, match="0"):
         main(["discover", "--help"])
     assert b"--alpha" in written.getvalue()
-
-
-def make_step(settings):
-    config = Config(**settings)
-    step = Step(Network(load_vit(config.backbone, 32), 3, config), config)
-    torch.manual_seed(0)
-    step.begin_epoch(F.normalize(torch.randn(3, 4, 128), dim=-1), torch.ones(3, 4).bool(), 0.01, 0.1, 0.07)
-    tokens = torch.randn(16, 17, 128).bfloat16(), torch.arange(16), torch.randn(16, 128)
-    return step, (*tokens, torch.tensor([0, 1, -1, 2] * 2), torch.randint(4, (3, 8)))
-
-
-def test_float16_gives_float32s_gradient_and_skips_an_overflow(tiny):
-    gradients = []
-    for name in ("float32", "float16"):
-        step, batch = make_step(tiny | {"precision": name})
-        step.compute(*batch)
-        gradients.append(torch.cat([m.flatten() for m in step.momentum.values()]))
-    assert 0 < (gradients[1] - gradients[0]).norm() < 0.02 * gradients[0].norm()
-
-    before = {name: tensor.clone() for name, tensor in step.network.state_dict().items()}
-    step.scaler.update(2.0**40)
-    step.compute(*batch)
-    torch.testing.assert_close(step.network.state_dict(), before, atol=0, rtol=0)
-    assert not precision.loss_scaler("cpu", "bfloat16").is_enabled()
-
-
-def test_a_dropped_step_is_freed_without_the_garbage_collector(tiny):
-    make_step(tiny)  # the first optimiser imports much, and the imports keep its frames
-    step, batch = make_step(tiny)
-    step.run(*batch)
-    gc.disable()
-    try:
-        alive = weakref.ref(step)
-        del step
-        assert alive() is None
-    finally:
-        gc.enable()
 
 
 def test_running_out_of_memory_is_one_line_that_holds_no_tensor(flags, monkeypatch, capsys, photos, tmp_path):

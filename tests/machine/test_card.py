@@ -1,0 +1,174 @@
+"""Whole runs on a card. Each test runs on the emulator, and under `pytest -m gpu` on a real card too."""
+
+import os
+import shutil
+from types import SimpleNamespace
+
+import loky
+import numpy as np
+import pytest
+import torch
+from machine.emulator import emulated_card
+
+from mgce import MGCE, Config
+from mgce.backbone.vit import Trunk
+from mgce.backbone.weights import load_vit
+from mgce.bank import keeper, views
+from mgce.bank.views import Bank
+from mgce.data.images import digest
+from mgce.machine.memory import tidy_memory
+from mgce.step import Step
+
+pytestmark = pytest.mark.usefixtures("empty_cache")
+
+
+@pytest.fixture
+def emulator():
+    with emulated_card() as card:
+        yield card
+
+
+@pytest.fixture(params=["emulated", pytest.param("real", marks=pytest.mark.gpu)])
+def on_card(request, tiny):
+    """Settings for a card. Three epochs are six steps: three warm up, and three are replayed."""
+    if request.param == "emulated":
+        request.getfixturevalue("emulator")
+    return tiny | {"device": "cuda", "epochs": 3}
+
+
+def build(files, settings):
+    with tidy_memory(settings["device"]):
+        return Bank(files, list(map(digest, files)), Trunk(load_vit(settings["backbone"], 32)), Config(**settings))
+
+
+def read(bank):
+    images, both_views = np.repeat(np.arange(len(bank)), 2), np.tile([0, 1], len(bank))
+    (tokens,) = bank.stream([(images, both_views)])
+    return tokens.store[tokens.rows].cpu(), tokens.cls.cpu()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"recipe": "paper", "n_categories": 5},
+        {"recipe": "authors", "precision": "bfloat16"},
+        {"recipe": "plus"},
+        {"precision": "float16"},
+        {"views": 0},
+    ],
+    ids=str,
+)
+def test_a_run_finds_the_colours_and_places_new_images(on_card, photos, change):
+    files, labels, truth = photos
+    model = MGCE(**on_card | change).fit(files, labels, truth=truth)
+    assert model.metrics_["all"] > 0.9
+    assert model.predict(files[:1]).category[0] == "red"
+
+
+def test_replayed_steps_equal_eager_ones_and_the_cpus(on_card, photos):
+    replayed, *others = (
+        MGCE(**on_card | change).fit(*photos[:2]) for change in ({}, {"cuda_graph": False}, {"device": "cpu"})
+    )
+    for other in others:
+        np.testing.assert_allclose(replayed.history_.loss, other.history_.loss, rtol=2e-3)
+        np.testing.assert_allclose(replayed.embeddings_, other.embeddings_, atol=2e-2)
+    assert np.abs(replayed.embeddings_ - replayed.trace_["features"][0]).max() > 0.1  # it did train
+
+
+def test_a_killed_run_resumes(on_card, photos, tmp_path, monkeypatch):
+    whole = MGCE(**on_card).fit(*photos[:2])
+    call, steps = Step.__call__, []
+
+    def kill_in_the_second_epoch(*arguments):
+        steps.append(None)
+        if len(steps) == 3:
+            raise KeyboardInterrupt
+        return call(*arguments)
+
+    monkeypatch.setattr(Step, "__call__", kill_in_the_second_epoch)
+    with pytest.raises(KeyboardInterrupt):
+        MGCE(**on_card).fit(*photos[:2], out=tmp_path / "run")
+    resumed = MGCE(**on_card).fit(*photos[:2], out=tmp_path / "run")
+    assert len(steps) == 3 + 4
+    np.testing.assert_allclose(resumed.embeddings_, whole.embeddings_, atol=1e-3)
+
+
+def test_a_bank_is_the_same_when_computed_loaded_or_read_from_disk(on_card, photos, tmp_path, monkeypatch):
+    monkeypatch.setattr(views.card, "PIECE", 7)
+    (tmp_path / "empty.jpg").touch()
+    files = [photos[0][i] for i in (40, 2, 2, 20, 7, 61)] + [tmp_path / "empty.jpg"]
+    build(photos[0][:9], on_card)
+    partly_computed = build(files, on_card)
+    with monkeypatch.context() as patch:
+        patch.setattr(views, "encode", None)  # all of it was saved
+        loaded = build(files, on_card)
+        patch.setattr(torch.cuda, "mem_get_info", lambda _: (1000, 10**9))
+        from_disk = build(files, on_card)
+    assert loaded.on_card and not from_disk.on_card
+    assert loaded.readable.tolist() == [True] * 6 + [False]
+    for bank in (loaded, from_disk):
+        torch.testing.assert_close(read(bank), read(partly_computed), atol=0, rtol=0)
+
+    monkeypatch.setenv("MGCE_CACHE", str(tmp_path / "other"))
+    torch.testing.assert_close(read(loaded), read(build(files, on_card | {"device": "cpu"})), atol=4e-2, rtol=0)
+
+
+def test_a_full_disk_does_not_stop_a_run_whose_bank_is_on_the_card(on_card, photos, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+    with pytest.warns(UserWarning, match="this run goes on.*needs 39.1kB more"):
+        assert len(build(photos[0][:4], on_card)) == 4
+
+
+def test_steps_are_replayed_and_a_finished_run_leaves_the_card_empty(emulator, tiny, photos):
+    model = MGCE(**tiny | {"device": "cuda", "epochs": 3}).fit(*photos[:2])
+    assert emulator.replays == 3
+    assert model.metrics_ and emulator.bytes_in_use == 0
+
+
+def test_the_emulator_refuses_what_a_card_refuses(emulator):
+    x = torch.ones(3, device="cuda")
+    with pytest.raises(RuntimeError, match="same device"):
+        x + torch.ones(3)
+    with pytest.raises(TypeError, match="numpy"):
+        x.numpy()
+    with pytest.raises(RuntimeError, match="while a graph is recorded"), torch.cuda.graph(torch.cuda.CUDAGraph()):
+        x.sum().item()
+
+
+def test_a_keeper_loads_a_bank_once_and_drops_it_for_one_that_needs_the_room(emulator, tiny, photos, monkeypatch):
+    settings = tiny | {"device": "cuda"}
+    expected = read(build(photos[0][:5], settings))
+    monkeypatch.setenv(keeper.ADDRESS, "in this process")
+    monkeypatch.setattr(views, "borrow", keeper._Lender().lend)
+    monkeypatch.setattr(keeper, "_BANKS", {})
+    first, second = build(photos[0][:5], settings), build(photos[0][:5], settings)
+    assert first.on_card[0] is second.on_card[0]
+    torch.testing.assert_close(read(second), expected, atol=0, rtol=0)
+
+    emulator.free = 1000
+    too_large = build(photos[0][:6], settings)
+    assert not too_large.on_card and not keeper._BANKS
+    torch.testing.assert_close(read(too_large)[1][:10], expected[1], atol=0, rtol=0)
+
+
+@pytest.mark.gpu
+def test_runs_in_other_processes_share_the_keepers_copy(tiny, photos):
+    files, labels, truth = photos
+    settings = tiny | {"device": "cuda", "epochs": 4}
+
+    def run(environment, seed):
+        os.environ.update(environment)
+        bank = Bank(files, list(map(digest, files)), Trunk(load_vit(settings["backbone"], 32)), Config(**settings))
+        return bank.on_card[0].is_cuda, MGCE(**settings, seed=seed).fit(files, labels, truth=truth).metrics_["all"]
+
+    with keeper.keeper(os.environ.get("CUDA_VISIBLE_DEVICES", "0")) as environment:
+        with loky.ProcessPoolExecutor(2) as pool:
+            results = list(pool.map(run, [environment] * 2, range(2)))
+        assert all(on_card and accuracy > 0.9 for on_card, accuracy in results)
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv(keeper.ADDRESS, environment[keeper.ADDRESS])
+            first, second = build(files, settings), build(files, settings)
+        first.on_card[1].fill_(7)
+        assert (read(second)[1] == 7).all()
+        del first, second
