@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 
-from mgce import MGCE, Config
+from mgce import MGCE
 from mgce.cli import main
 from mgce.cluster import communities, neighbours
 from mgce.machine import devices
@@ -154,7 +154,7 @@ mgce.MGCE(search="faiss")
 def test_help_under_cp1252(monkeypatch):
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), "cp1252", write_through=True))
     with pytest.raises(SystemExit, match="0"):
-        main(["discover", "--help"])
+        main(["discover", "--help-all"])
     assert b"--alpha" in written.getvalue()
 
 
