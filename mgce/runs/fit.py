@@ -82,6 +82,7 @@ def fit(
         # The categories of the last epoch, with what it takes to place new images.
         run = _result(inputs, views.readable, record, clusterer)
         run.tensors |= weights_to_store(step, vit, manifest)
+        del views, step  # they hold the bank, and tidy_memory can give back only what nothing holds
         fitted = Fitted(run, config, vit)
         if inputs.held_out:
             fitted.score_held_out(inputs.held_out)
@@ -135,7 +136,7 @@ def _views(inputs: Inputs, vit: VisionTransformer, config: Config) -> Views:
     if config.verbose and not config.preset and config.extra_loss is None:
         seconds = expected_seconds(data, vit, config)
         say(f"Expected time on {config.device}, from the start: {in_words(seconds)}.", True)
-    views = (Bank if config.views else FreshCrops)(data.images, data.keys, Trunk(vit).to(config.device), config)
+    views = (Bank if config.views else FreshCrops)(data.images, data.keys, Trunk(vit), config)
     if not views.readable.all():
         first = data.paths[views.readable.argmin()]
         warnings.warn(f"{(~views.readable).sum():,} unreadable images are left out, first {first}", stacklevel=1)

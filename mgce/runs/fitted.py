@@ -59,7 +59,7 @@ class Fitted:
         return {name.removeprefix(prefix): t for name, t in self.run.tensors.items() if name.startswith(prefix)}
 
     def views(self, data: Collection) -> FreshCrops:
-        return FreshCrops(data.images, data.keys, Trunk(self.vit).to(self.config.device), self.config)
+        return FreshCrops(data.images, data.keys, Trunk(self.vit), self.config)
 
     @torch.no_grad()
     def transform(self, data: Collection) -> np.ndarray:
@@ -74,7 +74,7 @@ class Fitted:
 
     def score_held_out(self, test: Collection) -> None:
         """Add a benchmark's test images to the run. They go through the bank, which a study's runs share."""
-        views = Bank(test.images, test.keys, Trunk(self.vit).to(self.config.device), replace(self.config, epochs=0))
+        views = Bank(test.images, test.keys, Trunk(self.vit), replace(self.config, epochs=0))
         self.run.held_out = self._place(views, test.paths).assign(label=test.labels)
         self.run.metrics |= held_out_scores(self.run.held_out, self.run.names["known"])
 
