@@ -81,15 +81,34 @@ def _from_timm(name: str, image_size: int, file: Path | None) -> VisionTransform
     if not file and not (described and described.has_weights):
         raise ValueError(f"timm has no pretrained weights for {name!r}: give a file of your own, as {name}=FILE")
     try:
-        overlay = file and {"file": str(file), "custom_load": file.suffix == ".npz"}
-        model = _create(name, image_size, pretrained=True, pretrained_cfg_overlay=overlay)
+        model = _from_file(name, image_size, file) if file else _create(name, image_size, pretrained=True)
     except AssertionError as error:
         raise ValueError(f"timm cannot build {name!r} for image_size={image_size}: {error}") from error
     except Exception as error:  # readers and the hub's client have no common base for their errors
         if file:
-            raise ValueError(f"{file} does not hold the weights of {name} ({error!s:.100})") from error
+            raise ValueError(
+                f"{file} does not hold the weights of {name} ({_missing_keys(error) or str(error)[:100]})"
+            ) from error
         raise _no_download(described.hf_hub_id or name, f"{name}=FILE") from error
     return _measured(model, name, image_size)
+
+
+def _from_file(name: str, image_size: int, file: Path) -> VisionTransformer:
+    """When timm drops a classifier, it forgives missing keys too. Told that there is none, it loads strictly."""
+    source = {"file": str(file), "custom_load": file.suffix == ".npz"}
+    try:
+        return _create(name, image_size, pretrained=True, pretrained_cfg_overlay=source | {"classifier": None})
+    except RuntimeError as error:
+        if _missing_keys(error):
+            raise
+    return _create(name, image_size, pretrained=True, pretrained_cfg_overlay=source)  # spare keys do no harm
+
+
+def _missing_keys(error: Exception) -> str:
+    """Those that torch's load_state_dict complains of, if any."""
+    line = re.search(r"Missing key\(s\) in state_dict: (.*)", str(error))
+    keys = re.findall(r'"([^"]+)"', line[1]) if line else []
+    return f"it lacks {len(keys)} of the keys, first {', '.join(keys[:3])}" if keys else ""
 
 
 def _is_timm_name(name: str) -> bool:
@@ -126,17 +145,13 @@ def _measured(model: VisionTransformer, name: str, image_size: int) -> VisionTra
 def from_weights(weights: Path | dict[str, Tensor], image_size: int) -> VisionTransformer:
     """A plain ViT or a DINOv2, in timm's, Meta's or transformers' names. Its shapes give the architecture."""
     where = weights if isinstance(weights, Path) else "the run"
-    refusal = ValueError(
-        f"{where} does not hold the weights of a plain ViT or a DINOv2 (.safetensors or .pth): "
-        "for another model, put its timm name first, as in --backbone vit_base_patch16_clip_224.openai=FILE"
-    )
     try:
         read = timm.models.load_state_dict(str(weights), weights_only=True) if isinstance(weights, Path) else weights
         state = _in_timm_names(read)
         width, _, patch, _ = state["patch_embed.proj.weight"].shape
         hidden = len(state["blocks.0.mlp.fc1.weight"])
     except Exception as error:  # a damaged file fails in as many ways as there are readers
-        raise refusal from error
+        raise _no_vit(where, f"it lacks the key {error}" if isinstance(error, KeyError) else "") from error
     _check_size(image_size, patch)
     registers = state.get("reg_token", state.get("register_tokens"))
     vit = VisionTransformer(
@@ -156,7 +171,7 @@ def from_weights(weights: Path | dict[str, Tensor], image_size: int) -> VisionTr
     try:
         vit.load_state_dict(checkpoint_filter_fn(state, vit, antialias=False))  # as transformers resamples
     except RuntimeError as error:
-        raise refusal from error
+        raise _no_vit(where, _missing_keys(error)) from error
     return vit
 
 
@@ -176,6 +191,13 @@ def _check_size(image_size: int, patch: int) -> None:
     if image_size % patch:
         nearest = max(round(image_size / patch), 1) * patch
         raise ValueError(f"image_size must be a multiple of the patch size, {patch}: try {nearest}")
+
+
+def _no_vit(where: Path | str, cause: str) -> ValueError:
+    return ValueError(
+        f"{where} does not hold the weights of a plain ViT or a DINOv2 ({cause or '.safetensors or .pth'}): "
+        "for another model, put its timm name first, as in --backbone vit_base_patch16_clip_224.openai=FILE"
+    )
 
 
 def _no_download(repository: str, argument: str) -> OSError:

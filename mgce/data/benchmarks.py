@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,16 @@ import numpy as np
 from scipy.io.matlab import MatReadError
 
 from mgce.data import readers
-from mgce.data.dataset import Dataset, split
+from mgce.data.dataset import Dataset
+from mgce.data.dataset import split as published_split
 from mgce.data.downloads import Archive, fetch, known_classes
 from mgce.data.embedded import EMBEDDED
-from mgce.data.folder import list_images, subfolder_labels
+from mgce.data.folder import check_layout, folder_label, list_images
+from mgce.data.hierarchy import hierarchy_of
 from mgce.data.images import ImageLike
-from mgce.data.own_split import HALF, check_split, drawn_classes, named_classes, resplit
+from mgce.data.names import meant
+from mgce.data.split_file import apply_split
+from mgce.data.splits import check_split, resplit
 
 
 @dataclass(frozen=True)
@@ -45,9 +49,10 @@ BENCHMARKS = {
         ),
     ),
     "cars": Benchmark(
-        "stanford_cars", ("devkit/cars_train_annos.mat", "devkit/cars_meta.mat", "cars_train/"), readers.read_cars,
+        "stanford_cars", ("cars_train/", "*devkit/"), readers.read_cars,
         "scars_osr_splits.pkl", (2000, 6144),
-        "Stanford's own download is gone; people get cars_train and the devkit from copies on Kaggle",
+        "Stanford's own download is gone; people get cars_train and the devkit, which holds "
+        "cars_train_annos.mat and cars_meta.mat, from copies on Kaggle",
     ),
     "aircraft": Benchmark(
         "fgvc-aircraft-2013b", ("data/images_variant_trainval.txt", "data/images/"), readers.read_aircraft,
@@ -87,7 +92,9 @@ def load_dataset(
     known_share: float | None = None,
     label_share: float | None = None,
     test_share: float | None = None,
+    imbalance: float | None = None,
     split_seed: int | None = None,
+    split: str | os.PathLike | None = None,
 ) -> Dataset:
     """A benchmark: a published one by its name, or any folder that has a subfolder per class.
 
@@ -98,40 +105,62 @@ def load_dataset(
         known_share: in place of `known`, draw this share of the classes.
         label_share: the share of the known classes' images that is labelled. By default it is half.
         test_share: the share of every class that is held out, as `.test`. By default none is.
-        split_seed: seeds all three draws. The default, 0, gives the published split.
+        imbalance: thin the classes to a long tail, in which the largest is this many times the smallest.
+        split_seed: seeds these draws. The default, 0, gives the published split.
+        split: in place of all these, a table of the split, as `mgce split` writes it.
     """
-    test_share, seed = test_share or 0, split_seed or 0
-    check_split(known, known_share, label_share, test_share, seed)
+    given = {
+        "known": [str(one) for one in known] if isinstance(known, Iterable) and not isinstance(known, str) else known,
+        "known_share": known_share,
+        "label_share": label_share,
+        "test_share": test_share,
+        "imbalance": imbalance,
+        "split_seed": split_seed,
+        "split": None if split is None else str(split),
+    }
+    options = {option: value for option, value in given.items() if value is not None}
+    check_split(options)
+    name, data = _as_typed(name), _as_typed(data) if data else None
     check_name(name)
     images = _load_published(str(name), data, download) if name in DATASETS else _load_folder(Path(name))
-    if known is not None:
-        classes = named_classes(images, known)
-    elif known_share or not images.preset:
-        classes = drawn_classes(images, known_share or HALF, seed)
-    elif label_share or test_share or seed:
-        classes = np.unique(images.truth[images.labelled]).tolist()
-    else:
-        return images
-    return resplit(images, classes, label_share or HALF, test_share, seed)
+    images = resplit(_sorted_images(images), options) if split is None else apply_split(images, str(split))
+    return replace(images, split_options=options)
+
+
+def _as_typed(name: Any) -> str | os.PathLike:
+    """papermill makes a number of a folder's name, such as 2024 or 007."""
+    if isinstance(name, str | os.PathLike):
+        return name
+    found = meant(name, [entry.name for entry in Path().iterdir()])
+    return found[0] if len(found) == 1 else str(name)
 
 
 def _load_folder(folder: Path) -> Dataset:
-    """With no image labelled yet."""
+    """With no image labelled yet. An image in no class's folder has the class -1."""
     root = Path(os.path.abspath(folder.expanduser()))  # noqa: PTH100  (a link keeps its own name)
-    found = list_images(root)
-    labels = {path: label for path, label in zip(found, subfolder_labels(found), strict=True) if label is not None}
-    classes, truth = np.unique(list(labels.values()), return_inverse=True)
-    if len(classes) < 2:
+    paths = list_images(root)
+    labels = [folder_label(path) for path in paths]
+    classes = sorted({label for label in labels if label})
+    number: dict[str | None, int] = {name: i for i, name in enumerate(classes)}
+    truth = np.array([number.get(label, -1) for label in labels])
+    images: list[ImageLike] = [root / path for path in paths]
+    return Dataset(root.name, images, paths, classes, truth, np.zeros(len(paths), bool), root=root)
+
+
+def _sorted_images(data: Dataset) -> Dataset:
+    """Of a folder, the images whose subfolder gives their class."""
+    if data.preset:
+        return data
+    check_layout(data.paths)
+    if len(data.classes) < 2:
         raise ValueError(
-            f"a benchmark needs a subfolder for each of two classes or more, and {root} has {len(classes)}: "
+            f"a benchmark needs a subfolder for each of two classes or more, and {data.root} has {len(data.classes)}: "
             "`mgce discover` sorts images whose classes nobody knows"
         )
-    if loose := [path for path in found if path not in labels]:
-        warnings.warn(
-            f"{len(loose):,} images are in no class's folder and are left out, first {loose[0]}", stacklevel=3
-        )
-    images: list[ImageLike] = [root / path for path in labels]
-    return Dataset(root.name, images, list(labels), classes.tolist(), truth, np.zeros(len(truth), bool), root=root)
+    if len(loose := np.flatnonzero(data.truth < 0)):
+        first = data.paths[loose[0]]
+        warnings.warn(f"{len(loose):,} images are in no class's folder and are left out, first {first}", stacklevel=3)
+    return data.subset(np.flatnonzero(data.truth >= 0))
 
 
 def _load_published(name: str, data: str | os.PathLike | None, download: bool) -> Dataset:
@@ -147,7 +176,8 @@ def _load_published(name: str, data: str | os.PathLike | None, download: bool) -
     except (KeyError, ValueError, IndexError, OSError, RuntimeError, MatReadError) as error:
         raise ValueError(f"the metadata in {root} is damaged or not {name}'s ({error!s:.200})") from error
     known = benchmark.known
-    labelled = split(truth, range(known) if isinstance(known, int) else known_classes(known, [data, root.parent]))
+    old = range(known) if isinstance(known, int) else known_classes(known, [data, root.parent])
+    labelled = published_split(truth, old)
     if (counts := (int(labelled.sum()), int((~labelled).sum()))) != benchmark.published:
         warnings.warn(
             "{} has {:,} labelled and {:,} unlabelled images here; the published split has {:,} and {:,}".format(
@@ -156,7 +186,10 @@ def _load_published(name: str, data: str | os.PathLike | None, download: bool) -
             stacklevel=3,
         )
     images = images or [root / path for path in paths]
-    return Dataset(name, images, paths, classes, truth, labelled, preset=name, root=root.absolute())
+    hierarchy = hierarchy_of(name, classes)
+    return Dataset(
+        name, images, paths, classes, truth, labelled, preset=name, root=root.absolute(), hierarchy=hierarchy
+    )
 
 
 def check_name(name: str | os.PathLike) -> None:

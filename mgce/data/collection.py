@@ -5,15 +5,15 @@ import json
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
-from numbers import Real
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from PIL import Image
 
-from mgce.data.images import MAX_PIXELS, ImageLike, digests, too_large
+from mgce.data.images import MAX_PIXELS, UNREADABLE, ImageLike, digest, too_large
+from mgce.data.names import as_name as as_name  # TODO: goes when evaluation/ imports it from names
+from mgce.data.names import as_names, named_as_labels
 
 MAX_IMAGES = 2_000_000
 
@@ -24,7 +24,6 @@ class Collection:
     keys: list[bytes]  # their digests
     paths: list[str]
     labels: list[str | None]
-    contents: list[bytes] | None = None  # the hashes of their contents, where those are not the keys
 
     @classmethod
     def of(
@@ -39,8 +38,7 @@ class Collection:
         images = list(images)
         if not 0 < len(images) <= MAX_IMAGES:
             raise ValueError(f"there must be between 1 and {MAX_IMAGES:,} images, not {len(images):,}")
-        labels = [None] * len(images) if labels is None else labels
-        names = [as_name(label) for label in one_each("labels", labels, len(images))]
+        names = _names(labels, len(images))
         for i, image in enumerate(images):
             _check_image(i, image)
         files = [os.fspath(image) if isinstance(image, str | os.PathLike) else None for image in images]
@@ -55,15 +53,18 @@ class Collection:
         if paths is None:
             paths = [file or str(i) for i, file in enumerate(files)]
         called = list(map(str, one_each("paths", paths, len(images))))
-        contents, keys = map(list, zip(*map(_digests, images), strict=True))
-        return cls(images, keys, called, names, contents)
+        return cls(images, [_digest(i, image) for i, image in enumerate(images)], called, names)
 
     @classmethod
     def of_vectors(cls, x: np.ndarray, labels: Iterable[Any] | None = None, paths: Iterable[str] | None = None) -> Self:
         """x [N, D] stands for images that we do not have."""
-        names = list(map(as_name, one_each("labels", [None] * len(x) if labels is None else labels, len(x))))
+        names = _names(labels, len(x))
         called = list(map(str, one_each("paths", range(len(x)) if paths is None else paths, len(x))))
         return cls([], [hashlib.sha256(x.data).digest()], called, names)
+
+    @property
+    def contents(self) -> list[bytes] | None:  # TODO: goes when runs/ uses keys
+        return self.keys if self.images else None
 
     def numbered(self, readable: np.ndarray) -> tuple[np.ndarray, list[str]]:
         """y of the readable images, and the known classes that it numbers."""
@@ -74,7 +75,7 @@ class Collection:
 
     def fingerprint(self, truth: list[str | None] | None) -> str:
         text = json.dumps([self.paths, self.labels, truth])
-        return hashlib.sha256(b"".join(self.contents or self.keys) + text.encode()).hexdigest()[:16]
+        return hashlib.sha256(b"".join(self.keys) + text.encode()).hexdigest()[:16]
 
 
 def one_each(name: str, values: Iterable[Any], n_images: int) -> list[Any]:
@@ -86,25 +87,28 @@ def one_each(name: str, values: Iterable[Any], n_images: int) -> list[Any]:
     return values
 
 
-def as_name(label: Any) -> str | None:
-    """None, NaN, blank text and the number -1 mean unlabelled. 3.0 is 3, as pandas makes it beside a NaN."""
-    if isinstance(label, str):
-        return str(label) if label.strip() else None
-    if np.ndim(label):
-        raise ValueError(f"a label must be one name or number, not {label!r}")
-    label = label.item() if hasattr(label, "item") else label
-    if pd.isna(label) or label == -1:
-        return None
-    return str(label).removesuffix(".0") if isinstance(label, Real) else str(label)
+def checked_truth(truth: Iterable[Any], labels: list[str | None]) -> list[str]:
+    """Every image's true class, under the name that the labels give it."""
+    names = _names(truth, len(labels), "truth")
+    if None in names:
+        raise ValueError(f"truth must name the class of every image, and lacks image {names.index(None)}")
+    return named_as_labels([name for name in names if name], labels)
 
 
-def _digests(image: ImageLike) -> tuple[bytes, bytes]:
+def _names(labels: Iterable[Any] | None, n_images: int, what: str = "labels") -> list[str | None]:
+    if labels is None:
+        return [None] * n_images
+    return one_each(what, labels if isinstance(labels, str) else as_names(labels), n_images)
+
+
+def _digest(i: int, image: ImageLike) -> bytes:
     try:
-        return digests(image)
-    except OSError:
-        if not isinstance(image, str | os.PathLike):
-            raise
-        return bytes(16), bytes(16)  # a file that may not be opened: it will be listed as unreadable
+        return digest(image)
+    except UNREADABLE as error:
+        if isinstance(image, str | os.PathLike):
+            return bytes(16)  # a file that may not be opened: it will be listed as unreadable
+        name = f"image {i} {getattr(image, 'filename', '')}".strip()
+        raise ValueError(f"{name} is closed or cut short: give its file, or load() it while that is open") from error
 
 
 def _check_image(i: int, image: object) -> None:

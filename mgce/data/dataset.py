@@ -3,9 +3,9 @@
 import json
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -27,6 +27,7 @@ class Dataset:
     published: bool = True  # whether `labelled` is the benchmark's own split
     attributes: pd.DataFrame | None = None  # a row per image: what else is known of it, such as its typeface
     hierarchy: pd.DataFrame | None = None  # a row per class: the column `class`, then one per coarser level
+    split_options: dict[str, Any] = field(default_factory=dict)  # those that load_dataset was given
 
     @property
     def y(self) -> np.ndarray:
@@ -59,6 +60,10 @@ class Dataset:
         attributes = None if self.attributes is None else self.attributes.iloc[kept].reset_index(drop=True)
         return replace(self, images=images, paths=paths, truth=truth, labelled=labelled, attributes=attributes)
 
+    def hold_out(self, held: np.ndarray) -> Self:
+        """Move the images where `held` [N] is true to `.test`."""
+        return replace(self.subset(np.flatnonzero(~held)), test=self.subset(np.flatnonzero(held)))
+
     def cut(self, per_class: int | None = None, class_share: float | None = None) -> Self:
         """The first `class_share` of the known classes and of the new ones, and the first `per_class` of each."""
         if per_class is not None and per_class < 10:
@@ -85,9 +90,18 @@ class Dataset:
         )
 
 
-def split(truth: np.ndarray, known: Iterable[int], share: float = 0.5, seed: int = 0) -> np.ndarray:
-    """The field's protocol: [N] bool, true for a fixed random `share` of the known classes' images."""
-    rows = np.flatnonzero(np.isin(truth, list(known)))
+def split(
+    truth: np.ndarray, known: Iterable[int], share: float = 0.5, seed: int = 0, one_of_each: bool = False
+) -> np.ndarray:
+    """The field's protocol: [N] bool, true for a fixed random `share` of the known classes' images.
+
+    With `one_of_each`, no known class goes without a label, which would make it a new one. Either way, the images
+    are taken in one order, so a larger share only adds to a smaller one's.
+    """
+    order = np.random.RandomState(seed).permutation(np.flatnonzero(np.isin(truth, list(known))))
     labelled = np.zeros(len(truth), bool)
-    labelled[rows[np.random.RandomState(seed).choice(len(rows), int(len(rows) * share), replace=False)]] = True
+    labelled[order[: int(len(order) * share)]] = True
+    if one_of_each:
+        _, first_of_class = np.unique(truth[order], return_index=True)
+        labelled[order[first_of_class]] = True
     return labelled

@@ -3,14 +3,15 @@
 import hashlib
 import os
 import warnings
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 from pillow_heif import register_heif_opener
+from tifffile import TiffFile
 
-from mgce.data._pixels import as_shown, decode, is_adjusted, open_image
+from mgce.data._deep import is_tiff
+from mgce.data._pixels import as_shown, read_file
 
 ImageLike = str | os.PathLike | Image.Image | np.ndarray
 UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError)  # in decoding
@@ -31,6 +32,9 @@ def is_image_file(path: Path) -> bool:
 def too_large(file: str) -> bool:
     """By its header alone. A file that cannot be read is dealt with later."""
     try:
+        if is_tiff(Path(file)):
+            with TiffFile(file) as tiff:
+                return tiff.pages.first.imagewidth * tiff.pages.first.imagelength > MAX_PIXELS
         with warnings.catch_warnings(action="ignore"), Image.open(file) as image:
             return image.width * image.height > MAX_PIXELS
     except Exception as error:
@@ -39,25 +43,15 @@ def too_large(file: str) -> bool:
 
 def digest(image: ImageLike) -> bytes:
     """16 bytes that name an image by its content, wherever it lies. A bank keeps its tokens under them."""
-    return digests(image)[1]
+    if isinstance(image, str | os.PathLike):
+        with Path(image).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").digest()[:16]
+    pixels = read_image(image)
+    return hashlib.sha256(repr(pixels.size).encode() + pixels.tobytes()).digest()[:16]
 
 
-def digests(image: ImageLike) -> tuple[bytes, bytes]:
-    """The hash of an image's content, and its digest().
-
-    They differ for a file whose values are scaled or whose colours are converted: under its content's hash, an
-    older bank holds the tokens of its raw pixels.
-    """
-    if not isinstance(image, str | os.PathLike):
-        pixels = read_image(image)
-        content = hashlib.sha256(repr(pixels.size).encode() + pixels.tobytes()).digest()[:16]
-        return content, content
-    with Path(image).open("rb") as file:
-        content = hashlib.file_digest(file, "sha256").digest()[:16]
-        with suppress(Exception), Image.open(file) as header:  # if it is unreadable, that shows when it is read
-            if is_adjusted(header):
-                return content, hashlib.sha256(content).digest()[:16]
-    return content, content
+def digests(image: ImageLike) -> tuple[bytes, bytes]:  # TODO: goes when curate/ uses digest()
+    return digest(image), b""
 
 
 def read_image(image: ImageLike, at_least: int | None = None) -> Image.Image:
@@ -65,11 +59,10 @@ def read_image(image: ImageLike, at_least: int | None = None) -> Image.Image:
 
     With `at_least`, a large JPEG is decoded at a fraction of its size, with no side below that many pixels.
     """
-    if not isinstance(image, str | os.PathLike):
-        return as_shown(Image.fromarray(image) if isinstance(image, np.ndarray) else image)
     try:
-        with open_image(Path(image)) as file:
-            return as_shown(decode(file, Path(image), at_least))
+        if isinstance(image, str | os.PathLike):
+            return read_file(Path(image), at_least)
+        return as_shown(Image.fromarray(image) if isinstance(image, np.ndarray) else image)
     except UNREADABLE:
         raise
     except Exception as error:  # a damaged file can fail a decoder in any way, and must not end a run

@@ -31,9 +31,12 @@ def read_birds(root: Path) -> Listing:
 
 
 def read_cars(root: Path) -> Listing:
-    rows = loadmat(root / "devkit/cars_train_annos.mat", squeeze_me=True)["annotations"]
-    names = loadmat(root / "devkit/cars_meta.mat", squeeze_me=True)["class_names"]
-    return Listing([f"cars_train/{file}" for file in rows["fname"]], rows["class"].astype(int) - 1, list(names))
+    """Kaggle's copy unpacks as car_devkit/devkit/ and cars_train/cars_train/."""
+    devkit = next((file.parent for file in sorted(root.glob("*devkit/**/cars_meta.mat"))), root / "devkit")
+    images = "cars_train/cars_train" if (root / "cars_train/cars_train").is_dir() else "cars_train"
+    rows = loadmat(devkit / "cars_train_annos.mat", squeeze_me=True)["annotations"]
+    names = loadmat(devkit / "cars_meta.mat", squeeze_me=True)["class_names"]
+    return Listing([f"{images}/{file}" for file in rows["fname"]], rows["class"].astype(int) - 1, list(names))
 
 
 def read_aircraft(root: Path) -> Listing:

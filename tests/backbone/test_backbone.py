@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import timm
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from timm.models.vision_transformer import VisionTransformer
 
 from mgce import MGCE
@@ -193,6 +193,19 @@ def test_a_damaged_file_and_a_wrong_size_are_named(tmp_path, tiny):
         load_vit(str(tmp_path / "w.safetensors"), 32)
     with pytest.raises(ValueError, match="multiple of the patch size, 8: try 32"):
         load_vit(tiny["backbone"], 30)
+
+
+def test_a_file_that_lacks_weights_is_refused_with_their_names(tmp_path, tiny):
+    state, file = timm.create_model("test_resnet").state_dict(), tmp_path / "weights.safetensors"
+    save_file(state | {"spare": torch.ones(1)}, file)
+    assert torch.equal(load_vit(f"test_resnet={file}", 32).conv1[0].weight, state["conv1.0.weight"])
+    for wrong in ({"junk": torch.ones(1)}, {f"encoder.{key}": value for key, value in state.items()}):
+        save_file(wrong, file)
+        with pytest.raises(ValueError, match=r"lacks \d+ of the keys, first conv1.0.weight"):
+            load_vit(f"test_resnet={file}", 32)
+    save_file({key: value for key, value in load_file(tiny["backbone"]).items() if key != "norm.bias"}, file)
+    with pytest.raises(ValueError, match=r"lacks 1 of the keys, first norm\.bias"):
+        load_vit(str(file), 32)
 
 
 def test_a_failed_download_says_how_to_pass_a_file(monkeypatch):

@@ -71,8 +71,20 @@ def test_the_data_sets_own_folder_and_files_saved_on_windows(data):
 
 
 def test_missing_cars_gives_the_layout_and_a_source(tmp_path):
-    with pytest.raises(FileNotFoundError, match=r"stanford_cars/ with devkit/cars_train_annos\.mat.*Kaggle"):
+    with pytest.raises(FileNotFoundError, match=r"stanford_cars/ with cars_train/.*cars_train_annos\.mat.*Kaggle"):
         load_dataset("cars", tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore:cars has")
+def test_cars_as_kaggle_unpacks_it(data):
+    official, root = load_dataset("cars", data), data / "stanford_cars"
+    for folder, outer in (("devkit", "car_devkit"), ("cars_train", "cars_train")):
+        moved = (root / folder).rename(data / folder)
+        (root / outer).mkdir()
+        moved.rename(root / outer / folder)
+    kaggle = load_dataset("cars", data)
+    assert kaggle.labels == official.labels
+    assert kaggle.images == [root / "cars_train" / path for path in official.paths]
 
 
 @pytest.mark.parametrize(

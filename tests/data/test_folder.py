@@ -30,7 +30,7 @@ def test_a_train_among_vehicles_and_years_inside_classes_are_fine():
     [
         (["north/wren/1.jpg", "north/owl/1.jpg", "south/wren/1.jpg", "south/owl/1.jpg"], "hold the same subfolders"),
         (["train/wren/1.jpg", "unlabelled/1.jpg"], "the only label is 'train'"),
-        (["wren/1.jpg", "Unknown/1.jpg"], "'Unknown' may mean no label"),
+        (["wren/1.jpg", "None/1.jpg"], "'None' may mean no label"),
     ],
 )
 def test_a_doubtful_layout_gets_a_warning(paths, message):
@@ -60,8 +60,8 @@ def test_a_closed_folder_is_skipped_with_a_word(tmp_path, monkeypatch):
 
 
 def test_a_closed_file_does_not_end_the_run(photos, monkeypatch):
-    files, digests = photos[0][:3], collection.digests
-    monkeypatch.setattr(collection, "digests", lambda file: digests(file.parent if file == files[1] else file))
+    files, digest = photos[0][:3], collection.digest
+    monkeypatch.setattr(collection, "digest", lambda file: digest(file.parent if file == files[1] else file))
     assert len(set(Collection.of(files).keys)) == 3
 
 
@@ -74,3 +74,24 @@ def test_an_archive_unpacks_on_a_python_without_filters(tmp_path, monkeypatch):
     monkeypatch.setattr(downloads.pooch, "retrieve", lambda *_, **__: tmp_path / "set.tgz")
     downloads.fetch(downloads.Archive("", hashlib.sha256().hexdigest()), tmp_path / "set")
     assert (tmp_path / "set/a.txt").read_text() == "bird"
+
+
+@pytest.mark.parametrize(
+    "folder", ["_unlabelled", "unlabeled_images", "unsorted", "birds/unlabelled", "To sort 2024", "Unknown", "no-label"]
+)
+def test_a_folder_that_says_so_has_no_label(folder):
+    with pytest.warns(UserWarning, match=f"the images in '{folder}' are taken as unlabelled"):
+        assert subfolder_labels(["wren/1.jpg", "birds/2.jpg", f"{folder}/deep/1.jpg"]) == ["wren", "birds", None]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_class_may_hold_such_a_word():
+    names = ["unsorted waste", "unknown_blobs", "unknown_2", "photos", "2024", "鳥"]
+    assert subfolder_labels([f"{name}/unlabelled.jpg" for name in names] + ["Unlabelled/1.jpg"]) == [*names, None]
+
+
+def test_a_file_servers_bins_are_ignored(tmp_path):
+    for name in ("#recycle", "#snapshot", "@Recycle", "$Recycle.Bin", "wren"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "1.jpg").touch()
+    assert list_images(tmp_path) == ["wren/1.jpg"]

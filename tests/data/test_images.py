@@ -166,15 +166,14 @@ def test_a_colour_profile_is_converted_to_srgb(read, kind, mode):
     assert read(encoded(image, kind, icc_profile=b"damaged"))[4, 4] == pytest.approx((234, 51, 35), abs=2)
 
 
-def test_an_adjusted_file_misses_an_older_bank_and_still_finds_its_run(tmp_path, picture):
-    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
-    contents = [encoded(picture, icc_profile=p) for p in (None, srgb, display_p3())]
-    contents.append(encoded(picture.convert("F"), "TIFF"))
+def test_a_stored_runs_fingerprint_is_of_the_files_bytes(tmp_path, picture):
+    contents = [encoded(picture), encoded(picture, icc_profile=display_p3()), encoded(picture.convert("F"), "TIFF")]
     for i, content in enumerate(contents):
         (tmp_path / str(i)).write_bytes(content)
-    data, hashes = Collection.of(sorted(tmp_path.iterdir())), [hashlib.sha256(c).digest()[:16] for c in contents]
-    assert [key == plain for key, plain in zip(data.keys, hashes, strict=True)] == [True, True, False, False]
-    assert data.fingerprint(None) == Collection(data.images, hashes, data.paths, data.labels).fingerprint(None)
+    data = Collection.of(sorted(tmp_path.iterdir()), ["x", None, None], ["a", "b", "c"])
+    hashes = b"".join(hashlib.sha256(content).digest()[:16] for content in contents)
+    names = b'[["a", "b", "c"], ["x", null, null], null]'
+    assert data.fingerprint(None) == hashlib.sha256(hashes + names).hexdigest()[:16]
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from mgce.curate.source import Source
-from mgce.data import collection, folder, sheets
+from mgce.data import collection, folder, tables
 from mgce.data.collection import Collection
 from mgce.data.images import read_image
-from mgce.data.labels import as_cell, labels_of_images, labels_of_vectors
-from mgce.runs.assignments import write_table
+from mgce.data.labels import labels_of_images, labels_of_vectors
+from mgce.data.tables import write_table
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*may mean no label")
 
@@ -129,7 +129,7 @@ def test_a_table_for_vectors_has_a_row_each(tmp_path):
 
 
 def test_past_a_limit_input_is_refused(read, tmp_path, monkeypatch):
-    monkeypatch.setattr(sheets, "MAX_BYTES", 20)
+    monkeypatch.setattr(tables, "MAX_BYTES", 20)
     with pytest.raises(ValueError, match="past the limit"):
         read(CLEAN)
     monkeypatch.setattr(folder, "MAX_IMAGES", 4)
@@ -200,20 +200,26 @@ def test_unicode_is_no_guess(read, encoding):
 
 
 @pytest.mark.filterwarnings("ignore")
-@given(st.lists(st.sampled_from(["'", "-1", ".0", " ", "\n", "=", '"', ";", "unlabelled", "鳥", "\udce9"]), min_size=1))
+@given(
+    st.lists(
+        st.sampled_from(["'", "-1", ".0", " ", "\n", "=", '"', ";", "unlabelled", "nan", "鳥", "\udce9"]), min_size=1
+    )
+)
 @example(["-1"])
 @example(["unlabelled"])
 @example(["' wren '"])
 def test_whatever_we_write_we_read_back(tmp_path_factory, parts):
     file, name = tmp_path_factory.getbasetemp() / "written.csv", "".join(parts)
     paths = [f"{name}/1.jpg", "2.jpg"]
-    write_table(pd.DataFrame({"path": paths, "label": [as_cell(name), ""]}, dtype=object), file, "utf-8-sig")
+    write_table(pd.DataFrame({"path": paths, "label": [name, ""]}, dtype=object), file, "utf-8-sig")
     assert labels_of_images(file, file.parent, paths) == [name, None]
 
 
 def test_too_many_rows_are_refused_before_any_is_read(read, monkeypatch):
-    monkeypatch.setattr(sheets, "MAX_IMAGES", 5)
+    monkeypatch.setattr(tables, "MAX_IMAGES", 5)
     assert read("Title\n" + CLEAN) == LABELS
-    monkeypatch.delattr(sheets, "_whole_rows")
     with pytest.raises(ValueError, match="limit of 5 rows"):
         read(CLEAN + "a/1.jpg,NA")
+    monkeypatch.delattr(tables, "_body")
+    with pytest.raises(ValueError, match="limit of 5 rows"):
+        read(CLEAN + "a/1.jpg,NA\n" * 200)
