@@ -15,9 +15,10 @@ TWO_WORD_MAKES = ("AM General", "Aston Martin", "Land Rover")
 def read_hierarchy(table: Table, classes: Sequence[str]) -> pd.DataFrame:
     """A row for each of `classes`, in their order. The table may list other classes too."""
     where, rows = name_of(table), read_table(table, ["class"], others=True).drop_duplicates()
-    levels = [level for level in rows.columns[1:] if rows[level].any()]
+    n_groups = rows.drop(columns="class").nunique()
+    levels = list(n_groups[n_groups > 1].sort_values(ascending=False, kind="stable").index)  # the finest first
     if not levels:
-        raise ValueError(f"{where} needs a column for each coarser level, such as family, beside the column class")
+        raise ValueError(f"{where} needs a column for each coarser level, such as family, with two groups or more")
     number = dict(zip(rows["class"], rows.index, strict=True))
     listed = {name: [name] if name in number else meant(name, number) for name in classes}
     if lacking := [name for name, found in listed.items() if len(found) != 1]:

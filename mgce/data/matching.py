@@ -56,7 +56,7 @@ class _Finder:
             raise LookupError(f"could be {self.paths[found[0]]} or {self.paths[found[1]]}")
         if start and self.folder:
             named, ours = beside / path.replace("\\", "/"), self.folder / self.paths[found[0]]
-            if named.is_file() and ours.is_file() and not filecmp.cmp(named, ours):
+            if _differ(named, ours):
                 raise LookupError(f"is another file than {ours}: leave out the rows of other folders")
         if start not in self.starts:
             if other := next((first for seen, first in self.starts.items() if not self._agree(start, seen)), None):
@@ -102,6 +102,11 @@ class _Finder:
 def plain(path: str) -> str:
     """Without what differs between systems: the slashes, the case, and how accents are stored."""
     return posixpath.normpath(normalize("NFC", path).casefold().replace("\\", "/").strip())
+
+
+def _differ(one: Path, other: Path) -> bool:
+    """Whether both files are there, and neither is a copy of the other."""
+    return one.is_file() and other.is_file() and not (one.samefile(other) or filecmp.cmp(one, other, shallow=False))
 
 
 def _tails(path: str) -> list[str]:

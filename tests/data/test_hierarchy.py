@@ -25,6 +25,11 @@ def test_a_row_per_class_in_the_order_asked(read, text):
     assert read(text).to_dict("list") == EXPECTED
 
 
+def test_the_finest_level_comes_first_and_a_column_that_groups_nothing_is_none(read):
+    text = "family,notes,class,genus\ncrows,ok,rook,Corvus\ncrows,ok,007,Pica\nwrens,ok,wren,Troglodytes\n"
+    assert list(read(text)) == list(EXPECTED)
+
+
 def test_a_dataframe_is_read_as_its_file_is():
     table = pd.DataFrame(EXPECTED)
     for given in (table, table.set_index("class")[::-1]):
