@@ -1,1 +1,1 @@
-"""`mgce doctor`: does this machine give the right answers, and how fast?"""
+"""`mgce doctor`: does this machine give the right answers?"""

@@ -1,51 +1,53 @@
 """What the machine is, and a line for each trial of it."""
 
+import os
 import platform
 import shutil
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import loky
 import torch
 
 from mgce.bank.store import store_sizes
 from mgce.config import Config, resolve
-from mgce.doctor import _trials
+from mgce.doctor.trials import Trials
 from mgce.machine.cache import cache_dir
-from mgce.machine.memory import tidy_memory
 from mgce.machine.progress import size_text
 from mgce.machine.versions import LIBRARIES, library_versions
 
-_TRIALS = {
-    "bank": _trials.bank,
-    "step": _trials.step,
-    "CUDA graph": _trials.cuda_graph,
-    "neighbours": _trials.neighbours,
-    "Infomap": _trials.clustering,
-}
+ALLOWED_ERRORS = {"features": 0.05, "training": 0.1, "clustering": 0}
 
 
 def doctor(device: str = "auto", precision: str = "auto") -> bool:
     """Print the report, and return whether every check passed. It needs no network, and leaves no file."""
-    config = resolve(
-        {"device": device, "precision": precision, "image_size": _trials.VIT["img_size"], "verbose": False}
-    )
+    config = resolve({"device": device, "precision": precision})
     for name, fact in _facts(config).items():
         print(f"{name:11}{fact}", flush=True)
-    print("\nA ViT of DINOv2-S's shape at random weights, against the CPU's answers in float32:")
-    passed = True
-    with torch.random.fork_rng([]):
-        vit = _trials.random_vit()
-        for name, trial in _TRIALS.items():
-            try:
-                with tidy_memory(config.device):
-                    error, allowed, note = trial(vit, config)
-            except Exception as failure:  # whatever it is, it is the finding, and the other trials still tell something
-                verdict, note = "FAILED", f"{type(failure).__name__}: {' '.join(str(failure).split())}"
-            else:
-                verdict = "-" if error is None else "ok" if error <= allowed else "FAILED"
-                note = note if error is None else f"error {error:.1e} of {allowed:g} allowed; {note}"
-            print(f"{name:11}{verdict:7}{note}", flush=True)
-            passed &= verdict != "FAILED"
-    return passed
+    print("\nSmall runs on generated images, against answers from the CPU in float32:")
+
+    # The trials get a cache of their own, inside the real one, so that its disk is tried and its banks are left alone.
+    cache_dir().mkdir(parents=True, exist_ok=True)
+    scratch = TemporaryDirectory(prefix=".doctor", dir=cache_dir(), ignore_cleanup_errors=True)
+    with scratch, patch.dict(os.environ, MGCE_CACHE=scratch.name):
+        trials = Trials(config, Path(scratch.name))
+        passed = [_check(trials, name, allowed) for name, allowed in ALLOWED_ERRORS.items()]
+    return all(passed)
+
+
+def _check(trials: Trials, name: str, allowed: float) -> bool:
+    try:
+        error = getattr(trials, name)()
+    except Exception as failure:  # whatever it is, it is the finding, and the other trials still tell something
+        verdict, note = "FAILED", f"{type(failure).__name__}: {' '.join(str(failure).split())}"
+    else:
+        if error is None:
+            verdict, note = "-", "this is what other devices are compared with"
+        else:
+            verdict, note = "ok" if error <= allowed else "FAILED", f"error {error:.1e} of {allowed:g} allowed"
+    print(f"{name:11}{verdict:7}{note}", flush=True)
+    return verdict != "FAILED"
 
 
 def _facts(config: Config) -> dict[str, str]:

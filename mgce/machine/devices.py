@@ -31,15 +31,14 @@ def find_device(name: str) -> str:
     if name == "cpu" or (name == "mps" and _has_mps()):
         return "cpu"
     cards = [f"cuda:{i}" for i in range(torch.cuda.device_count())] if torch.cuda.is_available() else []
-    faults = {card: _lack_of_kernels(card) for card in cards}
-    faults |= {"cuda": faults["cuda:0"]} if cards else {}
+    faults = {card: _lack_of_kernels(card) for card in ["cuda", *cards]} if cards else {}
     if name == "auto":
-        usable = next((card for card in ("cuda", *cards) if faults.get(card) == ""), "cpu")
-        if cards and usable == "cpu":
+        usable = [card for card, fault in faults.items() if not fault]
+        if cards and not usable:
             warnings.warn(f"{faults['cuda']}. The CPU is used", stacklevel=1)
-        return usable
+        return usable[0] if usable else "cpu"
     if name not in faults:
-        present = ["cpu", *sorted(faults), *["mps"] * _has_mps()]
+        present = ["cpu", *faults, "mps"] if _has_mps() else ["cpu", *faults]
         raise ValueError(f"device {name!r} is not available: this machine has {', '.join(present)}")
     if faults[name]:
         raise ValueError(faults[name])

@@ -8,5 +8,9 @@ _BUILDS = {"faiss": ("faiss-gpu", "faiss-cpu", "faiss")}
 
 def library_versions(names: tuple[str, ...] = LIBRARIES) -> dict[str, str]:
     """Of those that are installed."""
-    found = {name: [d for build in _BUILDS.get(name, [name]) for d in distributions(name=build)] for name in names}
-    return {name: builds[0].version for name, builds in found.items() if builds}
+    versions = {}
+    for name in names:
+        installed = [found for build in _BUILDS.get(name, [name]) for found in distributions(name=build)]
+        if installed:
+            versions[name] = installed[0].version
+    return versions

@@ -9,10 +9,9 @@ from timm.models.vision_transformer import VisionTransformer
 
 from mgce.backbone.vit import Trunk
 from mgce.bank.encode import encode, n_threads
-from mgce.bank.views import missing_views, try_views
+from mgce.bank.fill import missing_views, try_views
 from mgce.config import Config
 from mgce.data.collection import Collection
-from mgce.experts import prototypes
 from mgce.network import Network
 from mgce.step import Step
 from mgce.train import steps_per_epoch
@@ -22,20 +21,21 @@ SECONDS_PER_IMAGE, SECONDS_PER_PAIR = 2e-4, 5e-9  # of one clustering on two cor
 
 
 def expected_seconds(data: Collection, vit: VisionTransformer, config: Config) -> float:
-    n, trunk, size = len(data.images), Trunk(vit), config.image_size
+    n, trunk = len(data.images), Trunk(vit)
     sample = np.linspace(0, n - 1, min(n, 8), dtype=int)
-    decode = _timed(lambda: [try_views(data.images[i], data.keys[i], [0], config) for i in sample]) / len(sample)
-    crops = [np.zeros((size, size, 3), np.uint8)] * (8 if config.device == "cpu" else 256)
-    crop = _timed(lambda: encode(trunk, crops, config)[1].sum().item()) / len(crops)
+    per_image = _timed(lambda: [try_views(data.images[i], data.keys[i], [0], config) for i in sample]) / len(sample)
+    blank = [np.zeros((config.image_size, config.image_size, 3), np.uint8)] * (8 if config.device == "cpu" else 256)
+    per_crop = _timed(lambda: encode(trunk, blank, config)[1].cpu()) / len(blank)
+    n_steps, batch = config.epochs * steps_per_epoch(n, config), 2 * min(config.batch_size, n)
+    per_step = _step_seconds(vit, batch, config) if n_steps else 0
 
-    steps, batch = config.epochs * steps_per_epoch(n, config), 2 * min(config.batch_size, n)
     if config.views:
         missing = missing_views(data.keys, trunk, config)
         n_decoded, n_crops = len(missing), sum(map(len, missing.values()))
-    else:
-        n_decoded = n_crops = 2 * batch * steps + (config.epochs + 2) * n
-    step = _step_seconds(vit, encode(trunk, crops, config), batch, config) if steps else 0
-    return n_decoded * decode / n_threads(config) + n_crops * crop + steps * step + clustering_seconds(n, config)
+    else:  # two batches in each step, and all images for each epoch's features
+        n_decoded = n_crops = 2 * batch * n_steps + (config.epochs + 2) * n
+    decoding = n_decoded * per_image / n_threads(config)
+    return decoding + n_crops * per_crop + n_steps * per_step + clustering_seconds(n, config)
 
 
 def clustering_seconds(n: int, config: Config) -> float:
@@ -49,18 +49,18 @@ def in_words(seconds: float) -> str:
     return f"about {max(round(seconds / 60), 1)} min" if seconds < 5400 else f"about {seconds / 3600:.1f} hours"
 
 
-def _step_seconds(
-    vit: VisionTransformer, encoded: tuple[torch.Tensor, torch.Tensor], batch: int, config: Config
-) -> float:
-    """One step of a network that is then thrown away, on blank images."""
-    step, (tokens, cls) = Step(Network(vit, 1, config).to(config.device), config), encoded
-    rows = torch.arange(batch * (config.irl + config.crl), device=config.device) % len(cls)
-    concepts = rows[: batch * config.crl].expand(len(config.expert_scales), -1)
-    step.begin_epoch(
-        *prototypes(cls.expand(len(concepts), -1, -1), rows.new_zeros(len(concepts), len(cls)) + 7), 0, 0, 1
-    )
-    y = rows.new_zeros(batch * config.irl)
-    return _timed(lambda: step.compute(tokens, rows, cls[rows], y, concepts % 8).sum().item())
+def _step_seconds(vit: VisionTransformer, batch: int, config: Config) -> float:
+    """One step of a network that is then thrown away, on blank tokens of one class and one concept."""
+    device, n_experts, (n_tokens, width) = config.device, len(config.expert_scales), Trunk(vit).shape
+    step = Step(Network(vit, 1, config).to(device), config)
+    mu = torch.ones(n_experts, 2, width, device=device) / width**0.5
+    step.begin_epoch(mu, torch.ones(n_experts, 2, dtype=torch.bool, device=device), lr=0, alpha=0, tau_t=1)
+
+    y = torch.zeros(batch if config.irl else 0, dtype=torch.long, device=device)
+    concepts = torch.zeros(n_experts, batch if config.crl else 0, dtype=torch.long, device=device)
+    store = torch.ones(8, n_tokens, width, dtype=torch.bfloat16, device=device)
+    rows = torch.arange(len(y) + concepts.shape[1], device=device) % len(store)
+    return _timed(lambda: step.compute(store, rows, store[rows, 0].float(), y, concepts).cpu())
 
 
 def _timed(work: Callable[[], object]) -> float:

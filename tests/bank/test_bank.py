@@ -11,7 +11,7 @@ from PIL import Image
 from mgce import Config
 from mgce.backbone.vit import Trunk
 from mgce.backbone.weights import load_vit
-from mgce.bank import views as bank
+from mgce.bank import fill as bank
 from mgce.bank.store import clear_cache, store_sizes
 from mgce.bank.views import Bank, FreshCrops
 from mgce.data.crops import read_views

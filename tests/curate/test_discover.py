@@ -11,7 +11,7 @@ from PIL import Image
 from playwright.sync_api import sync_playwright
 
 from mgce import MGCE, Review, discover
-from mgce.bank import views as bank
+from mgce.bank import fill as bank
 from mgce.cli import main
 from mgce.config import resolve
 from mgce.curate import findings

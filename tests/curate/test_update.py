@@ -10,7 +10,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from mgce import MGCE, Review, discover, update
-from mgce.bank import views as bank
+from mgce.bank import fill as bank
 from mgce.cli import main
 from mgce.curate.update import latest_round
 from mgce.runs import folder as runs

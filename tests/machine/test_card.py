@@ -13,7 +13,7 @@ from machine.emulator import emulated_card
 from mgce import MGCE, Config
 from mgce.backbone.vit import Trunk
 from mgce.backbone.weights import load_vit
-from mgce.bank import keeper, views
+from mgce.bank import card, fill, keeper, views
 from mgce.bank.views import Bank
 from mgce.data.images import digest
 from mgce.machine.memory import tidy_memory
@@ -24,8 +24,8 @@ pytestmark = pytest.mark.usefixtures("empty_cache")
 
 @pytest.fixture
 def emulator():
-    with emulated_card() as card:
-        yield card
+    with emulated_card() as emulated:
+        yield emulated
 
 
 @pytest.fixture(params=["emulated", pytest.param("real", marks=pytest.mark.gpu)])
@@ -94,13 +94,13 @@ def test_a_killed_run_resumes(on_card, photos, tmp_path, monkeypatch):
 
 
 def test_a_bank_is_the_same_when_computed_loaded_or_read_from_disk(on_card, photos, tmp_path, monkeypatch):
-    monkeypatch.setattr(views.card, "PIECE", 7)
+    monkeypatch.setattr(card, "PIECE", 7)
     (tmp_path / "empty.jpg").touch()
     files = [photos[0][i] for i in (40, 2, 2, 20, 7, 61)] + [tmp_path / "empty.jpg"]
     build(photos[0][:9], on_card)
     partly_computed = build(files, on_card)
     with monkeypatch.context() as patch:
-        patch.setattr(views, "encode", None)  # all of it was saved
+        patch.setattr(fill, "encode", None)  # all of it was saved
         loaded = build(files, on_card)
         patch.setattr(torch.cuda, "mem_get_info", lambda _: (1000, 10**9))
         from_disk = build(files, on_card)
