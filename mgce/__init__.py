@@ -15,10 +15,11 @@ if TYPE_CHECKING:
     from mgce.metrics import clustering_accuracy
     from mgce.model import MGCE
     from mgce.studies.catalogue import Study
+    from mgce.studies.reproduce import reproduce
 
 __all__ = [
     "MGCE", "Config", "Review", "SemiInfomap", "Study", "Workbench",
-    "clustering_accuracy", "discover", "evaluate", "load_dataset", "update",
+    "clustering_accuracy", "discover", "evaluate", "load_dataset", "reproduce", "update",
 ]  # fmt: skip
 
 # Names load on first use: Infomap's worker processes import this package and have no use for torch.
@@ -32,6 +33,7 @@ _MODULES = {
     "load_dataset": "data.benchmarks",
     "Study": "studies.catalogue",
     "evaluate": "evaluation.evaluate",
+    "reproduce": "studies.reproduce",
     "update": "curate.update",
     "Workbench": "curate.workbench",
 }

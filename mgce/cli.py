@@ -111,9 +111,12 @@ def build_parser() -> Parser:
     reproduce.add_argument("--data", metavar="DIR", help="the folder that holds the data sets")
     reproduce.add_argument("--out", metavar="DIR", required=True, help="for everything; the same command resumes")
     reproduce.add_argument("--seeds", metavar="N", type=int, default=1, help="run seeds 0 to N - 1 [1]")
+    quick = "the setting of our results: the paper's backbone and k, whole frames, 2 views, 50 epochs"
+    reproduce.add_argument("--quick-paper", action="store_true", help=quick)
     reproduce.add_argument("--class-share", metavar="X", type=float, help="keep this share of known and new classes")
     reproduce.add_argument("--per-class", metavar="N", type=int, help="keep this many images of each class")
     reproduce.add_argument("--dry-run", action="store_true", help="list the runs and the work left")
+    reproduce.add_argument("--note", metavar="TEXT", default="", help="a line for every caption")
     reproduce.add_argument("--bare", action="store_true", help="figures without title and footer, for a paper")
     reproduce.add_argument("--executor", choices=["local", "slurm"], default="local")
     reproduce.add_argument("--jobs", metavar="N", type=int, help="runs at once [one per GPU, or 1; 256 on Slurm]")
@@ -245,28 +248,13 @@ def _tally(assignments: Any) -> str:
     )
 
 
-def run_reproduce(
-    executor: str, jobs: int | None, slurm: list[str], dry_run: bool, bare: bool = False, **arguments: Any
-) -> None:
+def run_reproduce(slurm: list[str], **arguments: Any) -> None:
     options = dict(option.lstrip("-").partition("=")[::2] for option in slurm)
-    if not all(options.values()) or (options and executor != "slurm"):
-        raise ValueError("--slurm takes KEY=VALUE pairs, such as partition=gpu, and needs --executor slurm")
-    if jobs is not None and jobs < 1:
-        raise ValueError(f"--jobs must be 1 or more, not {jobs}")
-    from mgce.studies.batch import asks_for_gpu, local_executor, slurm_executor
-    from mgce.studies.plan import Plan
+    if not all(options.values()):
+        raise ValueError("--slurm takes KEY=VALUE pairs, such as partition=gpu")
     from mgce.studies.reproduce import reproduce
 
-    device, remote = arguments.get("device", "auto"), executor == "slurm"
-    plan = Plan(**arguments, download=not dry_run, remote=remote, remote_gpu=remote and asks_for_gpu(device, options))
-    print(plan.describe() if dry_run else plan.describe().splitlines()[-1], flush=True)
-    if dry_run:
-        return
-    logs = plan.out / "logs"
-    run = slurm_executor(logs, device, jobs, options) if executor == "slurm" else local_executor(logs, device, jobs)
-    if failures := reproduce(plan, run, bare=bare):
-        raise ValueError("\n  ".join([f"{len(failures)} failed, and the same command tries them again:", *failures]))
-    print(f"The tables and figures are in {plan.out / 'figures'}")
+    reproduce(slurm=options, **arguments)
 
 
 def run_notebooks(folder: Path) -> None:

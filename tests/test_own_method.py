@@ -5,7 +5,6 @@ import re
 import shutil
 from pathlib import Path
 
-import nbformat
 import pandas as pd
 import pytest
 
@@ -53,10 +52,8 @@ def test_one_command_puts_a_loss_beside_the_baselines_and_an_edit_trains_it_agai
 
     def here(tasks):
         for task in tasks:
-            if task.notebook.name == "run.ipynb":  # the others are the course's, on the results
-                run_cells(nbformat.read(task.notebook, 4), task.parameters)
-                ran.append(task)
-            yield task, None
+            ran.append(task)
+            yield task, task({})
 
     def reproduce():
         ran.clear()

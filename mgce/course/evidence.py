@@ -1,4 +1,4 @@
-"""Reading a study's table in a notebook: its figure, its means, and whether a difference is more than noise."""
+"""Reading a study in a notebook: its figure, the answers to its questions, and the paper's numbers beside ours."""
 
 from pathlib import Path
 
@@ -6,23 +6,11 @@ import pandas as pd
 from IPython.display import display
 
 from mgce.course.lesson import note, plain
-from mgce.studies.catalogue import shown
+from mgce.studies.catalogue import about, shown
 from mgce.studies.plots import plot_quoted, plot_study
-from mgce.studies.results import load, load_study, quoted
-from mgce.studies.verdicts import difference, verdict
+from mgce.studies.results import PAPERS_SETTING, load, load_study, quoted
+from mgce.studies.verdicts import answers
 from mgce.viz.style import Plot, canvas
-
-__all__ = ["Evidence", "difference", "means"]
-
-
-def means(table: pd.DataFrame) -> pd.DataFrame:
-    """A row per variant: the mean over seeds, the standard deviation of All, and the number of seeds."""
-    groups = table.groupby("variant", sort=False)
-    return (
-        groups[list(table.filter(["all", "old", "new", "n_categories"]))]
-        .mean()
-        .assign(sd=groups["all"].std(), seeds=groups.size())
-    )
 
 
 class Evidence:
@@ -34,27 +22,35 @@ class Evidence:
     def table(self, study: str) -> pd.DataFrame | None:
         return load(study, self.results).get(self.dataset)
 
-    def figure(self, study: str, dataset: str | None = None) -> Plot:
-        dataset = dataset or self.dataset
-        if tables := load_study(study, dataset, self.results):
+    def figure(self, study: str) -> Plot:
+        if tables := load_study(study, self.dataset, self.results):
             return plot_study(study, tables)
-        return _blank(f"No results yet. Run: mgce reproduce {study} --datasets {dataset} --data DIR --out DIR")
+        return _blank(f"No results yet. Run: mgce reproduce {study} --datasets {self.dataset} --data DIR --out DIR")
 
-    def quoted(self, study: str, dataset: str | None = None) -> Plot:
-        table, dataset = quoted(study), dataset or self.dataset
-        if table.empty or dataset not in set(table.dataset):
-            return _blank(f"The paper prints no numbers of this study for {dataset}.")
-        return plot_quoted(table[table.dataset == dataset].dropna(axis=1, how="all"))
-
-    def show(self, study: str, *pairs: tuple[str, str]) -> None:
-        """The study's figure, and for each pair of variants that it has, whether the first beats the second."""
+    def show(self, study: str) -> None:
+        """The study's figure, and the answers to its questions."""
         display({"image/png": self.figure(study).png(), "text/plain": study}, raw=True)
-        if (table := self.table(study)) is not None and pairs:
-            note("\n".join(_verdict(table, *pair) for pair in pairs if set(pair) <= set(table.variant)))
+        if (table := self.table(study)) is not None and (found := answers(about(study), table)):
+            note("\n".join(f"- {question} **{answer}**" for question, answer in found.items()))
 
+    def compare(self, study: str, column: str = "all") -> None:
+        """Our means beside the paper's numbers, if it has some for this study and data set."""
+        ours, paper = self.table(study), quoted(study)
+        paper = paper[paper.dataset == self.dataset].set_index("variant")
+        if ours is None or paper.empty:
+            return
+        scale, digits = (1, 0) if column == "n_categories" else (100, 1)
+        lines = [f"| {about(study).axis} | Ours | Paper (quoted) |", "|---|--:|--:|"]
+        for name, mean in ours.groupby("variant", sort=False)[column].mean().items():
+            theirs = f"{scale * paper[column][name]:.{digits}f}" if name in paper.index else "–"
+            lines.append(f"| {plain(shown(str(name)))} | {scale * mean:.{digits}f} | {theirs} |")
+        note("\n".join([*lines, "", f"The paper's column is {PAPERS_SETTING}."]))
 
-def _verdict(table: pd.DataFrame, variant: str, other: str) -> str:
-    return f"- *{plain(shown(variant))}* beats *{plain(shown(other))}* in All: {verdict(table, variant, other)}."
+    def quoted(self) -> Plot:
+        """The paper's own main table."""
+        table = quoted("main")
+        table = table[table.dataset == self.dataset]
+        return plot_quoted(table) if len(table) else _blank(f"The paper has no results on {self.dataset}.")
 
 
 def _blank(text: str) -> Plot:

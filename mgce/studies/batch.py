@@ -1,4 +1,4 @@
-"""Notebooks side by side, in processes on this machine or, through submitit, as a Slurm job array."""
+"""Runs side by side, in processes on this machine or, through submitit, as a Slurm job array."""
 
 import os
 import shutil
@@ -17,7 +17,6 @@ import loky
 
 from mgce.machine.devices import find_device
 from mgce.machine.processes import follow
-from mgce.studies.execute import execute
 
 SLURM_DEFAULTS = {"time": "12:00:00", "cpus-per-task": "8", "mem": "32G"}
 A_YEAR = 525_600  # minutes
@@ -25,18 +24,19 @@ A_YEAR = 525_600  # minutes
 
 @dataclass
 class Task:
-    notebook: Path
-    target: Path
-    parameters: dict[str, Any]
+    name: str  # its log is NAME.log
+    arguments: dict[str, Any]  # of train_and_score
 
     def __call__(self, environment: dict[str, str]) -> str | None:
-        """What went wrong, if anything. The kernel inherits the environment."""
+        """What went wrong, if anything."""
         os.environ.update(environment)
-        self.target.parent.mkdir(parents=True, exist_ok=True)
+        from mgce.studies.work import train_and_score  # only now: torch reads the environment as it loads
+
         try:
-            execute(self.notebook, self.target, self.parameters)
-        except ValueError as error:
-            return str(error)
+            train_and_score(**self.arguments)
+        except Exception as error:
+            traceback.print_exc()
+            return f"{type(error).__name__}: {error}"
         return None
 
 
@@ -100,14 +100,14 @@ def _run_locally(logs: Path, slots: list[dict[str, str]], tasks: list[Task]) -> 
         while waiting or running:
             while waiting and free:
                 task, slot = waiting.pop(), free.pop()
-                log = logs / f"{task.target.stem}.log"
+                log = logs / f"{task.name}.log"
                 pool = loky.ProcessPoolExecutor(1, timeout=10, initializer=follow, initargs=(os.getpid(),))
                 running[pool.submit(_logged, task, slot, log)] = task, slot, log, pool
             for future in wait(running, 1, FIRST_COMPLETED).done:  # on Windows, Ctrl-C cannot end an endless wait
                 task, slot, log, pool = running.pop(future)
                 pool.shutdown()
                 free.append(slot)
-                yield task, _ended_early(task, log) if future.exception() else future.result()
+                yield task, _ended_early(log) if future.exception() else future.result()
     finally:
         for *_, pool in running.values():
             pool.shutdown(kill_workers=True)
@@ -117,11 +117,7 @@ def _logged(task: Task, environment: dict[str, str], log: Path) -> str | None:
     with log.open("ab") as file:
         for stream in (1, 2):
             os.dup2(file.fileno(), stream)
-    try:
-        return task(environment)
-    except Exception:
-        traceback.print_exc()
-        raise
+    return task(environment)
 
 
 def _run_on_slurm(logs: Path, options: dict[str, str], jobs: int, tasks: list[Task]) -> Outcomes:
@@ -145,7 +141,7 @@ def _run_on_slurm(logs: Path, options: dict[str, str], jobs: int, tasks: list[Ta
             try:
                 problem = job.result()
             except submitit.core.utils.UncompletedJobError:
-                problem = _ended_early(task, job.paths.stdout)
+                problem = _ended_early(job.paths.stdout)
             yield task, problem
     finally:
         for job in running:
@@ -156,5 +152,5 @@ def _share(cores: int | str) -> dict[str, str]:
     return {"OMP_NUM_THREADS": str(cores), "LOKY_MAX_CPU_COUNT": str(cores)}
 
 
-def _ended_early(task: Task, log: Path) -> str:
-    return f"its process ended early (see {task.target} and {log})"
+def _ended_early(log: Path) -> str:
+    return f"its process ended early (see {log})"

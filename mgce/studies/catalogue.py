@@ -1,15 +1,20 @@
 """Every study, as data. A file of your own adds more through a dict of the same name, STUDIES.
 
-A variant is a dict of `Config` settings, with three more keys:
+A variant is a dict of `Config` settings and of `load_dataset`'s options for the split. It may have more keys:
     known_k: give the method the true number of classes.
     readout: how the trained features become categories. The default is the method's own; see readouts.py.
+    features: an .npy file with a vector per image, which is clustered in place of a backbone's features.
+    predictions: another program's table of clusters, or a list with one per seed. It is only scored.
     on: by a data set's name, settings that apply to it alone.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 Variant = dict[str, Any]
+PACKAGE = Path(__file__).parents[1]
+SHIPPED = PACKAGE if (PACKAGE / "notebooks").is_dir() else PACKAGE.parent  # holds notebooks/ and figures/
 
 
 @dataclass(frozen=True)
@@ -18,26 +23,47 @@ class Study:
     paper: str | None  # the table or figure that it redraws
     variants: dict[str, Variant]
     plot: str = "scores"  # a key of PLOTS in plots.py
-    axis: str = "value"  # what the variants of a sweep are values of
+    axis: str = ""  # what the variants are values of, as "α"
+    questions: dict[str, tuple[str, str]] = field(default_factory=dict)  # each asks whether a variant beats another
 
     @property
     def heading(self) -> str:
         return self.title + (f" (after the paper's {self.paper})" if self.paper else "")
 
 
+# The setting of our own results, `--quick-paper`. With the authors' k, it leaves nothing to a device's defaults.
+QUICK_PAPER = {
+    "backbone": "dino-b16",
+    "image_size": 224,
+    "crop": "whole",
+    "views": 2,
+    "epochs": 50,
+    "recluster_every": 1,
+}
+
 K: Variant = {"known_k": True}
 FROZEN = {"epochs": 0}
 KMEANS, SEMI_KMEANS = {"readout": "kmeans"}, {"readout": "semi-kmeans"}
-# The baselines, at their authors' settings. GCD and SimGCD learn nothing from concepts, which only draw their curves.
-_NO_CONCEPTS = {"crl": False, "k": 15, "recluster_every": 10}
-_CONTRASTIVE = {"lr": 0.1, "classifier": False, "wide_head": True}
-GCD: Variant = _NO_CONCEPTS | _CONTRASTIVE
-SIMGCD: Variant = _NO_CONCEPTS | {"lr": 0.1, "known_k": True, "readout": "classifier", "on": {"cars": {"epsilon": 1}}}
-DCCL: Variant = _CONTRASTIVE | {"me": False, "k": 15, "alpha": 0.4, "head_depth": 0, "concept_batch": "balanced"}
 FULL = K | {"ratio": 0.6}  # the paper's ablations give K
 ONE = FULL | {"me": False}
-PLUS = {"recipe": "plus"}
+PLUS = {"recipe": "plus", "k": "auto", "views": 1}  # it chooses its own k, and needs one view
 BASE, FINE, COARSE = 1, 0.6, 1 / 0.6
+
+# The baselines, at their authors' settings. Without the concept level, clusters only serve to draw the curves.
+_NO_CONCEPTS = {"crl": False, "recluster_every": 10}
+_CONTRASTIVE = {"lr": 0.1, "classifier": False, "wide_head": True, "k": 15}
+GCD: Variant = _NO_CONCEPTS | _CONTRASTIVE
+SIMGCD: Variant = _NO_CONCEPTS | K | {"lr": 0.1, "k": 15, "readout": "classifier", "on": {"cars": {"epsilon": 1}}}
+DCCL: Variant = _CONTRASTIVE | {"me": False, "alpha": 0.4, "head_depth": 0, "concept_batch": "balanced"}
+CMS: Variant = {  # notebook 10 explains it
+    "extra_loss": f"{SHIPPED / 'notebooks/cms.py'}:Loss",
+    "clusterer": f"{SHIPPED / 'notebooks/cms.py'}:Ward",
+    "irl": False,
+    "crl": False,
+    "graph_on": "projection",
+    "min_size": 1,
+    "recluster_every": 1000,
+}
 
 _MAIN: dict[str, Variant] = {
     "Frozen, k-means, K given": FROZEN | K | KMEANS,
@@ -46,33 +72,91 @@ _MAIN: dict[str, Variant] = {
     "GCD, K given": GCD | K | SEMI_KMEANS,
     "SimGCD, K given": SIMGCD,
     "DCCL, K given": DCCL | K | SEMI_KMEANS,
+    "CMS, K given": CMS | K,
     "MGCE, K given": K,
+    "plus, K given": PLUS | K,
     "Frozen, k-means, K unknown": FROZEN | KMEANS,
     "Frozen, semi-supervised k-means, K unknown": FROZEN | SEMI_KMEANS,
     "Frozen, Semi-Infomap, K unknown": FROZEN,
     "GCD, K unknown": GCD | SEMI_KMEANS,
     "DCCL, K unknown": DCCL,
+    "CMS, K unknown": CMS,
     "MGCE, K unknown": {},
+    "plus, K unknown": PLUS,
 }
-BASELINES = {name: variant for name, variant in _MAIN.items() if not name.startswith("MGCE")}
+BASELINES = {name: variant for name, variant in _MAIN.items() if not name.startswith(("MGCE", "plus", "CMS"))}
+
+_COMPONENTS: dict[str, Variant] = {
+    "DCCL: CRL": ONE | {"irl": False},
+    "I: IRL": FULL | _NO_CONCEPTS,
+    "II: CRL + IRL": ONE,
+    "III: CRL + IRL + ME": FULL | {"cl": False},
+    "IV: CRL + IRL + ME + CL": FULL,
+}
+_CONCEPTS, _I, _II, _III, _IV = _COMPONENTS
+_IN_WORDS = {
+    _CONCEPTS: "Concept level alone",  # Table 6 calls this row DCCL, but DCCL has GCD's loss as well
+    _I: "Instance level alone",
+    _II: "+ concept level",
+    _III: "+ three experts",
+    _IV: "+ collaboration = MGCE",
+}
+
+
+def _rows(*names: str) -> dict[str, Variant]:
+    return {name: (_MAIN | _COMPONENTS)[name] for name in names}
+
+
+def _sweep(setting: str, *values: float, base: Variant = FULL) -> dict[str, Variant]:
+    return {str(value): base | {setting: value} for value in values}
+
+
+def _against(given: str, *rivals: str) -> dict[str, tuple[str, str]]:
+    return {f"With {given}, does MGCE beat {rival}?": (f"MGCE, {given}", f"{rival}, {given}") for rival in rivals}
+
+
+_FULL_LENGTH = _rows("GCD, K given", "SimGCD, K given", "DCCL, K given", "MGCE, K given", "MGCE, K unknown")
 
 STUDIES = {
     "frameworks": Study("Kinds of method", "Table 1", {}, "frameworks"),
     "splits": Study("Labelled and unlabelled images", "Table 2", {}, "splits"),
+    "beside-paper": Study(
+        "Our results beside the paper's",
+        None,
+        _rows("Frozen, semi-supervised k-means, K given", "GCD, K given", "SimGCD, K given", "DCCL, K given")
+        | _rows("CMS, K given", _I, _II, _III, _IV)
+        | _rows("Frozen, Semi-Infomap, K unknown", "GCD, K unknown", "DCCL, K unknown", "MGCE, K unknown"),
+        "beside",
+    ),
     "main": Study(
-        "MGCE beside baselines on the same bank",
+        "MGCE beside other methods",
         "Tables 3-5",
         _MAIN,
+        questions=_against("K given", "GCD", "SimGCD", "DCCL", "CMS")
+        | _against("K unknown", "GCD", "DCCL", "CMS")
+        | {
+            "Does MGCE gain from being told K?": ("MGCE, K given", "MGCE, K unknown"),
+            "With K given, does plus beat MGCE?": ("plus, K given", "MGCE, K given"),
+            "With K unknown, does plus beat MGCE?": ("plus, K unknown", "MGCE, K unknown"),
+        },
+    ),
+    "full-length": Study(
+        "At the paper's 200 epochs",
+        None,
+        {name: variant | {"epochs": 200} for name, variant in _FULL_LENGTH.items()},
+        "beside",
+        questions=_against("K given", "GCD", "SimGCD", "DCCL"),
     ),
     "components": Study(
         "What each component adds",
         "Table 6",
-        {
-            "DCCL: CRL": ONE | {"irl": False},
-            "I: IRL": FULL | {"crl": False},
-            "II: CRL + IRL": ONE,
-            "III: CRL + IRL + ME": FULL | {"cl": False},
-            "IV: CRL + IRL + ME + CL": FULL,
+        _COMPONENTS,
+        questions={
+            "Do both levels beat the concept level alone?": (_II, _CONCEPTS),
+            "Do both levels beat the instance level alone?": (_II, _I),
+            "Do three experts beat one?": (_III, _II),
+            "Do three experts gain from collaborating?": (_IV, _III),
+            "Does the whole method beat its instance level alone?": (_IV, _I),
         },
     ),
     "granularity": Study(
@@ -80,6 +164,7 @@ STUDIES = {
         "Figs. 4, 5",
         {"fine": FULL | {"scales": [FINE]}, "base": ONE, "coarse": FULL | {"scales": [COARSE]}, "all three": FULL},
         "dynamics",
+        questions={f"Do three experts beat the {x} one alone?": ("all three", x) for x in ("fine", "base", "coarse")},
     ),
     "class-count": Study(
         "The estimate of K",
@@ -87,20 +172,32 @@ STUDIES = {
         {"Frozen, Semi-Infomap": FROZEN, "GCD's search": GCD | SEMI_KMEANS, "DCCL": DCCL, "MGCE": {}},
         "counts",
     ),
-    "heads": Study("Layers of an expert's head", "Table 8", {str(n): FULL | {"head_depth": n} for n in range(4)}),
+    "heads": Study(
+        "Layers of an expert's head",
+        "Table 8",
+        _sweep("head_depth", 0, 1, 2, 3),
+        axis="layers",
+        questions={
+            "Does a head of two layers beat no head?": ("2", "0"),
+            "Does a head of two layers beat one of one layer?": ("2", "1"),
+            "Does a head of two layers beat one of three?": ("2", "3"),
+        },
+    ),
     "alpha": Study(
         "α, the weight of the concept losses",
         "Fig. 6",
-        {str(alpha): FULL | {"alpha": alpha} for alpha in (0.05, 0.1, 0.3, 0.5, 1)},
+        _sweep("alpha", 0.05, 0.1, 0.3, 0.5, 1),
         "sweep",
         "α",
+        {f"Does α = 0.1 beat α = {other}?": ("0.1", other) for other in ("0.05", "0.3", "1")},
     ),
     "ratio": Study(
         "R, the ratio of the experts' k",
         "Fig. 7",
-        {str(ratio): K | {"ratio": ratio} for ratio in (0.2, 0.4, 0.6, 0.8, 1)},
+        _sweep("ratio", 0.2, 0.4, 0.6, 0.8, 1),
         "sweep",
         "R",
+        {f"Does R = 0.6 beat R = {other}?": ("0.6", other) for other in ("0.2", "1")},
     ),
     "experts": Study(
         "Sets of experts",
@@ -113,10 +210,16 @@ STUDIES = {
             "all three + coarser": FULL | {"scales": [BASE, FINE, COARSE, 1 / 0.4]},
             "all three + finer": FULL | {"scales": [BASE, FINE, COARSE, 0.4]},
         },
+        questions={
+            "Does a fine expert help the base one?": ("base + fine", "base"),
+            "Does a coarse expert help the base one?": ("base + coarse", "base"),
+            "Does a fourth, finer expert help?": ("all three + finer", "all three"),
+            "Does a fourth, coarser expert help?": ("all three + coarser", "all three"),
+        },
     ),
     "case-study": Study("Three look-alike classes", "Fig. 8", {"frozen": FROZEN, "MGCE": {}}, "case"),
     "recipes": Study(
-        "The text, the authors' code, and our default",
+        "The paper's text, its authors' code, and our default",
         None,
         {
             "paper": FULL | {"recipe": "paper"},
@@ -125,20 +228,55 @@ STUDIES = {
             "mgce, one granularity": K | {"recipe": "mgce", "ratio": 1},
             "mgce, three granularities": FULL | {"recipe": "mgce"},
         },
-    ),
-    "warm-up": Study(
-        "A warm-up of the learning rate",
-        None,
-        {
-            f"{name}, {how}": variant | {"lr_warmup": epochs}
-            for name, variant in {
-                "GCD": GCD | K | SEMI_KMEANS,
-                "SimGCD": SIMGCD,
-                "DCCL": DCCL | K | SEMI_KMEANS,
-                "MGCE": K,
-            }.items()
-            for how, epochs in (("no warm-up", 0), ("warm-up", 3))
+        questions={
+            "Does the authors' code beat their text?": ("authors, one granularity", "paper"),
+            "Does our default beat the authors' code?": ("mgce, three granularities", "authors, one granularity"),
+            **{
+                f"In the recipe {recipe}, do three granularities beat one?": (
+                    f"{recipe}, three granularities",
+                    f"{recipe}, one granularity",
+                )
+                for recipe in ("authors", "mgce")
+            },
         },
+    ),
+    "views": Study(
+        "Two fixed views of each image, or four",
+        None,
+        {f"{name}, {n} views": _MAIN[f"{name}, K given"] | {"views": n} for name in ("SimGCD", "MGCE") for n in (2, 4)},
+        questions={
+            f"Does {name} gain from four views in place of two?": (f"{name}, 4 views", f"{name}, 2 views")
+            for name in ("SimGCD", "MGCE")
+        },
+    ),
+    "recluster": Study(
+        "How often the experts cluster",
+        None,
+        _sweep("recluster_every", 1, 2, 5, 10),
+        "sweep",
+        "epochs between clusterings",
+        {f"Does clustering in every epoch beat once in {other}?": ("1", other) for other in ("2", "5", "10")},
+    ),
+    "labels": Study(
+        "How many labels are needed",
+        None,
+        _sweep("label_share", 0.1, 0.25, 0.5, base={}),
+        "sweep",
+        "share of known images labelled",
+    ),
+    "known-classes": Study(
+        "How many known classes are needed",
+        None,
+        _sweep("known_share", 0.1, 0.25, 0.5, 0.75, base={}),
+        "sweep",
+        "share of classes known",
+    ),
+    "imbalance": Study(
+        "Classes of unequal size",
+        None,
+        _sweep("imbalance", 1, 3, 10, base={}),
+        "sweep",
+        "largest class / smallest",
     ),
     "plus": Study("The recipe plus beside MGCE", None, {"mgce": {"recipe": "mgce"}, "plus": PLUS}, "gains"),
     "beyond": Study(
@@ -169,5 +307,5 @@ def about(study: str) -> Study:
 
 
 def shown(variant: str) -> str:
-    """A variant's name in a figure or a table. Table 6 calls its first row DCCL, but DCCL has GCD's loss as well."""
-    return "CRL alone" if variant == "DCCL: CRL" else variant
+    """A variant's name in a figure or a table."""
+    return _IN_WORDS.get(variant, variant)

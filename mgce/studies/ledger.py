@@ -8,11 +8,10 @@ import json
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from mgce.data.dataset import Dataset
-from mgce.runs.folder import read_manifest, write_whole
+from mgce.runs.folder import Run, write_whole
 from mgce.runs.key import IMAGES, run_key, run_settings
 from mgce.runs.migrate import migrated
 from mgce.studies.case import case_classes, case_counts
@@ -46,14 +45,17 @@ def _key(entry: Entry) -> str:
     return run_key(migrated(entry["config"]), entry["images"], entry["method"])
 
 
-def read_entry(run: Path, scores: dict[str, Any], case_of: Dataset | None = None) -> Entry:
-    """The line of a finished run folder. With `case_of`, it also follows the case study's three classes."""
-    manifest, metrics = read_manifest(run) or {}, json.loads((run / "metrics.json").read_bytes())
-    with np.load(run / "trace.npz") as trace:
-        concepts = trace["concepts"]
-    accuracy = [metrics["frozen_all"], *pd.read_csv(run / "history.csv").get("all", [])]
+def entry_file(run: Path) -> Path:
+    """Where a run's process leaves its line, beside the run folders."""
+    return run.parent / "scores" / f"{run.name}.json"
+
+
+def make_entry(run: Run, name: str, scores: dict[str, Any], case_of: Dataset | None = None) -> Entry:
+    """The line of a finished run. With `case_of`, it also follows the case study's three classes."""
+    manifest, metrics, concepts = run.manifest, run.metrics, run.trace["concepts"]
+    accuracy = [metrics["frozen_all"], *run.history.get("all", [])]
     entry = {
-        "run": run.name,
+        "run": name,
         "method": manifest["method"],
         "images": manifest["fingerprints"][IMAGES],
         "config": run_settings(manifest),

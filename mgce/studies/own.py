@@ -10,8 +10,9 @@ from pathvalidate import is_valid_filename
 from mgce.runs.key import CODE
 from mgce.seams.files import run_file
 from mgce.studies.catalogue import STUDIES, Study, Variant
+from mgce.studies.plots import PLOTS
 
-_PLOTS = ("scores", "gains", "sweep", "counts", "dynamics", "case", "splits", "frameworks")
+_FILES = ("features", "predictions", "split")  # the keys of a variant that name a file
 
 
 def find_studies(names: Sequence[str | Path]) -> dict[str, Study]:
@@ -21,26 +22,34 @@ def find_studies(names: Sequence[str | Path]) -> dict[str, Study]:
         file, _, only = name.rpartition(":") if ".py:" in name else (name, "", "")
         if file.endswith(".py"):
             more = _read(Path(file).expanduser().absolute(), only)
-        elif name in (*STUDIES, "all"):
-            more = {key: study for key, study in STUDIES.items() if name in (key, "all")}
+        elif name == "all":  # but for the one that trains 200 epochs whatever the batch says
+            more = {key: study for key, study in STUDIES.items() if key != "full-length"}
+        elif name in STUDIES:
+            more = {name: STUDIES[name]}
         else:
             raise ValueError(f"there is no study {name!r}: choose from all, {', '.join(STUDIES)}, or name a FILE.py")
         if twice := [key for key, study in more.items() if found.get(key, study) != study]:
             raise ValueError(f"two different studies are called {twice[0]!r}: rename one")
         found |= more
     for name, study in found.items():
-        _check_plot(name, study)
+        _check(name, study)
     return found
 
 
-def _check_plot(name: str, study: Study) -> None:
+def _check(name: str, study: Study) -> None:
     """Now, and not when the runs have ended."""
-    if study.plot not in _PLOTS:
-        raise ValueError(f"study {name}: plot must be one of {', '.join(_PLOTS)}, not {study.plot!r}")
+    if study.plot not in PLOTS:
+        raise ValueError(f"study {name}: plot must be one of {', '.join(PLOTS)}, not {study.plot!r}")
     try:
         list(map(float, study.variants if study.plot == "sweep" else ()))
     except ValueError as error:
         raise ValueError(f"study {name}: a sweep's variants are named by numbers ({error})") from None
+    for question, pair in study.questions.items():
+        if len(pair) != 2 or not set(pair) <= study.variants.keys():
+            raise ValueError(f"study {name}: the question {question!r} must name two of its variants, not {pair}")
+    for title, variant in study.variants.items():
+        if "predictions" in variant and study.plot not in ("scores", "beside", "counts"):
+            raise ValueError(f"study {name}: {title!r} has only a final score, which the plot {study.plot} cannot draw")
 
 
 def _read(file: Path, only: str) -> dict[str, Study]:
@@ -64,13 +73,22 @@ def _read(file: Path, only: str) -> dict[str, Study]:
 
 
 def _located(variant: Variant, file: Path, names: dict[str, Any]) -> Variant:
-    """Each run has a process of its own, so a loss or a clusterer must be FILE.py:NAME. FILE may lie beside `file`."""
-    located = {}
-    for seam in variant.keys() & CODE:
-        code = variant[seam]
-        if isinstance(code, str):
-            beside = file.parent / code.rpartition(":")[0]
-            located[seam] = str(file.parent / code) if beside.is_file() else code
-        elif name := next((name for name, value in names.items() if value is code and code is not None), None):
-            located[seam] = f"{file}:{name}"
+    """The variant with whole paths, since each run has a process of its own. Its files may lie beside `file`."""
+    located: Variant = {}
+    for key, value in variant.items():
+        if key == "on":
+            located[key] = {dataset: _located(settings, file, names) for dataset, settings in value.items()}
+        elif key in _FILES:
+            several = isinstance(value, list | tuple)
+            located[key] = [_beside(file, one) for one in value] if several else _beside(file, value)
+        elif key in CODE and isinstance(value, str) and ":" in value:
+            path, _, name = value.rpartition(":")
+            located[key] = f"{_beside(file, path)}:{name}"
+        elif key in CODE and value is not None:  # a function or class of this same file
+            located[key] = next((f"{file}:{name}" for name, thing in names.items() if thing is value), value)
     return variant | located
+
+
+def _beside(file: Path, path: str | Path) -> str:
+    path = Path(path).expanduser()
+    return str(file.parent / path if (file.parent / path).is_file() else path.absolute())

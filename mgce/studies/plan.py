@@ -1,74 +1,75 @@
 """From studies, data sets and seeds to the distinct runs that they need. Nothing here trains."""
 
-import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import product
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from mgce.cluster.estimator import check_count
-from mgce.config import PRESETS, Config, resolve
+from mgce.config import AUTHORS_K, PRESETS, Config, resolve
 from mgce.data.benchmarks import check_name, load_dataset
 from mgce.data.dataset import Dataset
+from mgce.data.split_options import SPLIT_OPTIONS
 from mgce.machine.devices import GPU_DEFAULTS
 from mgce.runs.folder import dataset_folder, is_finished
 from mgce.runs.inputs import Inputs
 from mgce.runs.key import CODE, MACHINE, run_key, run_settings
-from mgce.studies.catalogue import Variant
-from mgce.studies.ledger import Entry, Ledger, read_entry
+from mgce.studies.catalogue import QUICK_PAPER, Variant
+from mgce.studies.ledger import Entry, Ledger
+from mgce.studies.outside import features_fingerprint, score_predictions
 from mgce.studies.own import find_studies
-from mgce.studies.readouts import CLUSTERERS, READOUTS
+from mgce.studies.readouts import CLUSTERERS, Readout, readout_of
 
-Readout = tuple[str, bool]  # its name, and whether K is given
+MOST_SEEDS = 100
 BATCH_SETS = {"seed": "--seeds", "n_categories": "each study", "preset": "--datasets"}
-_SPLIT = ("known", "known_share", "label_share", "test_share", "split_seed")
+_NOT_SETTINGS = ("known_k", "readout", "features", "predictions", "on", *SPLIT_OPTIONS)
 
 
 @dataclass
-class Job:
-    """One run, and the scores that are wanted of it."""
+class Images:
+    """A data set under one split."""
 
-    dataset: str
+    data: Dataset
+    source: str | Path  # its name or folder, as the user gave it
+    split: dict[str, Any]  # load_dataset's options
+
+    @cached_property
+    def fingerprint(self) -> str:
+        if missing := [image for image in self.data.images if isinstance(image, Path) and not image.is_file()]:
+            raise FileNotFoundError(f"{len(missing):,} images of {self.data.name} are missing, first {missing[0]}")
+        return Inputs.of_dataset(self.data).fingerprint
+
+
+@dataclass(eq=False)
+class Job:
+    """One run, and what is wanted of it."""
+
+    images: Images
     config: Config
-    folder: Path
-    title: str  # of the first variant that asked for it
+    features: str | None  # a file of vectors that stands in for the images
+    fingerprint: str  # of the images or vectors, with their labels
+    title: str = ""  # of the first variant that asked for it
     readouts: set[Readout] = field(default_factory=set)
     case: bool = False  # whether the case study follows it
-    recorded: Entry | None = None  # its line in the ledger, if that has all that is wanted
 
-    @property
-    def notebook(self) -> Path:
-        return self.folder.parent / "notebooks" / f"{self.folder.name}.ipynb"
-
-    @property
-    def done(self) -> bool:
-        scored = is_finished(self.folder) and all(score_file(self.folder, *r).exists() for r in self.readouts)
-        return scored or self.recorded is not None
-
-    def entry(self, data: Dataset) -> Entry:
-        """What the tables need of a job that is done."""
-        if self.recorded:
-            return self.recorded
-        scores = {score_name(*r): json.loads(score_file(self.folder, *r).read_bytes()) for r in sorted(self.readouts)}
-        return read_entry(self.folder, scores, data if self.case else None)
+    @cached_property
+    def key(self) -> str:
+        return run_key(self.config, self.fingerprint)
 
 
 class Cell(NamedTuple):
-    """A row of a study's table."""
+    """A row of a study's table. It comes from a job, or it is the `scores` of another program's predictions."""
 
     study: str
     variant: str
-    job: Job
+    seed: int
+    images: Images
     readout: Readout
-
-
-def score_name(readout: str, known_k: bool) -> str:
-    return f"{readout}-K-{'given' if known_k else 'unknown'}"
-
-
-def score_file(run: Path, readout: str, known_k: bool) -> Path:
-    return run.parent / "scores" / f"{run.name}-{score_name(readout, known_k)}.json"
+    job: Job | None
+    default: bool = False  # whether this variant is the method as it stands
+    scores: dict[str, Any] | None = None
 
 
 class Plan:
@@ -86,6 +87,7 @@ class Plan:
         out: str | Path,
         seeds: int = 1,
         *,
+        quick_paper: bool = False,
         per_class: int | None = None,
         class_share: float | None = None,
         download: bool = True,
@@ -93,105 +95,150 @@ class Plan:
         remote_gpu: bool = False,
         **settings: Any,
     ) -> None:
-        self.about = find_studies(studies)
-        if not 1 <= seeds <= 100:
-            raise ValueError(f"seeds is how many seeds to run, from 1 to 100, not {seeds}")
+        if not 1 <= seeds <= MOST_SEEDS:
+            raise ValueError(f"seeds is how many seeds to run, from 1 to {MOST_SEEDS}, not {seeds}")
         for name in settings.keys() & BATCH_SETS:
             raise ValueError(f"{name} cannot be given here: {BATCH_SETS[name]} sets it")
-        self.studies = list(self.about)
+        self.studies = find_studies(studies)
         self.data, self.out = data and Path(data).expanduser().absolute(), Path(out).expanduser().absolute()
+        self.seeds, self.settings, self.quick_paper = seeds, settings, quick_paper
         self.cut: dict[str, Any] = {"per_class": per_class, "class_share": class_share}
-        self.split = {name: settings.pop(name) for name in _SPLIT if name in settings}
-        self.settings, self.remote, self.remote_gpu = settings, remote or remote_gpu, remote_gpu
-        self.datasets: dict[str, Dataset] = {}
-        variants = [(name, *item) for name, study in self.about.items() for item in study.variants.items()]
+        self.download, self.remote, self.remote_gpu = download, remote or remote_gpu, remote_gpu
+
+        self.datasets: dict[str, Images] = {}  # under the batch's own split
+        self.ledgers: dict[str, Ledger] = {}
+        self.cells: list[Cell] = []
+        self.jobs: dict[tuple[str, str], Job] = {}  # by data set and run key
+        self._loaded: dict[str, Images] = {}
+
+        variants = [(name, *item) for name, study in self.studies.items() for item in study.variants.items()]
         for source in datasets:  # before any data set is read, let alone downloaded
             check_name(source)
-            self._check(str(source), variants)
+            self.config(str(source), {}, 0, 1)
+            for study, title, variant in variants:
+                with _blaming(study, title):
+                    self.config(str(source), variant, 0, 1)
         for source in datasets:
-            images = load_dataset(source, self.data, download=download, **self.split).cut(**self.cut)
-            if self.datasets.setdefault(images.name, images).root != images.root:
-                raise ValueError(f"two data sets are called {images.name!r}: rename one folder, or link to it")
+            images = self._images(source, {})
+            name = images.data.name
+            if self.datasets.setdefault(name, images).data.root != images.data.root:
+                raise ValueError(f"two data sets are called {name!r}: rename one folder, or link to it")
+            self.ledgers[name] = Ledger(self.out / "figures" / name / "runs.jsonl")
+        for name in self.datasets:
+            for study, title, variant in variants:
+                with _blaming(study, title):
+                    self._add(name, study, title, _on(name, variant))
 
-        self.cells: list[Cell] = []
-        self.jobs: dict[Path, Job] = {}
-        for images in self.datasets.values() if variants else ():
-            _check_files(images)
-            fingerprint = Inputs.of_dataset(images).fingerprint
-            for (study, title, variant), seed in product(variants, range(seeds)):
-                self._add(images, fingerprint, study, title, variant, seed)
-            self._recall(images, fingerprint)
+    def _add(self, dataset: str, study: str, title: str, variant: Variant) -> None:
+        """A cell for each seed that was asked for, and for each further one that the ledger has."""
+        images, readout = self._images(self.datasets[dataset].source, variant), readout_of(variant)
+        if "predictions" in variant:
+            for seed, scores in enumerate(score_predictions(variant["predictions"], images.data)):
+                self.cells.append(Cell(study, title, seed, images, readout, None, scores=scores))
+            return
+        features = variant.get("features")
+        fingerprint = features_fingerprint(features, images.data) if features else images.fingerprint
+        default = self._is_default(dataset, variant, fingerprint)
+        for seed in range(MOST_SEEDS):
+            config = self.config(dataset, variant, seed, images.data.n_classes, len(images.data))
+            check_count(config.n_categories, images.data.y)
+            case = self.studies[study].plot == "case" and config.epochs > 0
+            wanted = Job(images, config, features, fingerprint, f"{study}: {title}", {readout}, case)
+            if seed >= self.seeds and not self.entry(wanted):
+                break
+            job = self.jobs.setdefault((dataset, wanted.key), wanted)
+            job.readouts.add(readout)
+            job.case |= case
+            self.cells.append(Cell(study, title, seed, images, readout, job, default))
 
-    def _check(self, dataset: str, variants: list[tuple[str, str, Variant]]) -> None:
-        self.config(dataset, {}, 0, 1)
-        for study, title, variant in variants:
-            try:
-                config = self.config(dataset, variant, 0, 1)
-                if any(not isinstance(code, str | None) for code in (config.extra_loss, config.clusterer)):
-                    raise ValueError("a run has a process of its own, so name its loss or clusterer as FILE.py:NAME")
-            except ValueError as error:
-                raise ValueError(f"study {study}, variant {title!r}: {error}") from None
+    def _is_default(self, dataset: str, variant: Variant, fingerprint: str) -> bool:
+        """Whether the variant changes nothing of the batch's method or split. It may give K."""
+        images, readout = self.datasets[dataset], readout_of(variant)
+        size = images.data.n_classes, len(images.data)
+        own, plain = (self.config(dataset, v, 0, *size) for v in (variant, {"known_k": readout.known_k}))
+        return readout.name == "infomap" and run_key(own, fingerprint) == run_key(plain, images.fingerprint)
 
-    def _add(self, images: Dataset, fingerprint: str, study: str, title: str, variant: Variant, seed: int) -> None:
-        config = self.config(images.name, variant, seed, images.n_classes)
-        check_count(config.n_categories, images.y)
-        folder = dataset_folder(self.out, config, images, fingerprint)
-        job = self.jobs.setdefault(folder, Job(images.name, config, folder, f"{study}: {title}"))
-        job.readouts.add(readout := (variant.get("readout", "infomap"), variant.get("known_k", False)))
-        job.case |= self.about[study].plot == "case" and config.epochs > 0
-        self.cells.append(Cell(study, title, job, readout))
+    def _images(self, source: str | Path, variant: Variant) -> Images:
+        """The data set under this variant's split. Each is loaded once."""
+        split = {name: value for name, value in (self.settings | variant).items() if name in SPLIT_OPTIONS}
+        if (key := repr([source, split])) not in self._loaded:
+            data = load_dataset(source, self.data, download=self.download, **split).cut(**self.cut)
+            self._loaded[key] = Images(data, source, split)
+        return self._loaded[key]
 
-    def _recall(self, images: Dataset, fingerprint: str) -> None:
-        """Find the jobs that the ledger has."""
-        ledger, jobs = self.ledger(images.name), [job for job in self.jobs.values() if job.dataset == images.name]
-        for job in jobs:
-            entry = ledger.find(run_key(job.config, fingerprint))
-            wanted = {score_name(*readout) for readout in job.readouts}
-            if entry and wanted <= entry["scores"].keys() and ("case" in entry or not job.case):
-                job.recorded = entry
-
-    def ledger(self, dataset: str) -> Ledger:
-        return Ledger(self.out / "figures" / dataset / "runs.jsonl")
-
-    def config(self, dataset: str, variant: Variant, seed: int, n_classes: int) -> Config:
-        """The variant's settings beat the batch's."""
-        preset = self.datasets[dataset].preset if dataset in self.datasets else dataset if dataset in PRESETS else None
-        settings: dict[str, Any] = self.settings | variant | {"preset": preset, "seed": seed}
-        settings |= settings.pop("on", {}).get(dataset, {})
-        readout, known_k = settings.pop("readout", "infomap"), settings.pop("known_k", False)
-        if readout not in READOUTS:
-            raise ValueError(f"readout must be one of {', '.join(READOUTS)}, not {readout!r}")
-        if known_k and readout not in CLUSTERERS:
-            settings["n_categories"] = n_classes
+    def config(self, dataset: str, variant: Variant, seed: int, n_classes: int, n_images: int | None = None) -> Config:
+        """The variant's settings beat the batch's, which beat --quick-paper's."""
+        variant, known = _on(dataset, variant), self.datasets.get(dataset)
+        preset = known.data.preset if known else dataset if dataset in PRESETS else None
+        base = QUICK_PAPER | {"k": AUTHORS_K.get(str(preset), "auto")} if self.quick_paper else {}
+        given = base | self.settings | variant | {"preset": preset, "seed": seed}
+        request = {name: value for name, value in given.items() if name not in _NOT_SETTINGS}
+        if any(not isinstance(request.get(name), str | None) for name in CODE):
+            raise ValueError("a run has a process of its own, so name its loss or clusterer as FILE.py:NAME")
+        readout = readout_of(variant)
+        if readout.known_k and readout.name not in CLUSTERERS:
+            request["n_categories"] = n_classes
+        if "features" in variant:
+            request |= {"epochs": 0, "graph_on": "backbone"}
         if self.remote_gpu:
-            settings = {k: v for k, v in GPU_DEFAULTS.items() if k not in PRESETS.get(str(preset), {})} | settings
-        if self.remote:  # only to plan with: `parameters` passes the device on as it was given
-            settings["device"] = "cpu"
-        return resolve(settings, len(self.datasets[dataset]) if dataset in self.datasets else None)
+            request = {k: v for k, v in GPU_DEFAULTS.items() if k not in PRESETS.get(str(preset), {})} | request
+        if self.remote:  # only to plan with: `arguments` passes the device on as it was given
+            request["device"] = "cpu"
+        return resolve(request, n_images)
 
-    def parameters(self, dataset: str, config: Config) -> dict[str, Any]:
-        """For a notebook. Every setting is spelt out, so that another machine's defaults cannot change the run."""
-        machine = {name: value for name, value in self.settings.items() if name in MACHINE}
-        settings = run_settings(config) | {name: getattr(config, name) for name in CODE} | machine
-        named = {name: settings.pop(name) for name in ("backbone", "epochs", "seed")}
-        images = self.datasets[dataset]
-        where = {"dataset": images.preset or str(images.root), "data": self.data and str(self.data)}
-        return where | {"out": str(self.out)} | named | self.cut | {"settings": settings | self.split}
+    def entry(self, job: Job) -> Entry | None:
+        """The job's line in the ledger, if that has all that is wanted of it."""
+        entry = self.ledgers[job.images.data.name].find(job.key)
+        if entry and all(str(readout) in entry["scores"] for readout in job.readouts):
+            return entry if "case" in entry or not job.case else None
+        return None
+
+    def left(self) -> list[Job]:
+        return [job for job in self.jobs.values() if not self.entry(job)]
+
+    def studies_of(self, jobs: Iterable[Job]) -> set[str]:
+        wanted = set(jobs)
+        return {cell.study for cell in self.cells if cell.job in wanted}
+
+    def folder(self, job: Job) -> Path:
+        return dataset_folder(self.out, job.config, job.images.data, job.fingerprint)
+
+    def arguments(self, job: Job) -> dict[str, Any]:
+        """For `train_and_score`. Every setting is spelt out, so that another machine's defaults change nothing."""
+        machine = {"report": False} | {name: value for name, value in self.settings.items() if name in MACHINE}
+        code = {name: getattr(job.config, name) for name in CODE}
+        data = job.images.data
+        return {
+            "dataset": {"name": data.preset or data.root, "data": self.data, **job.images.split},
+            "cut": self.cut,
+            "settings": run_settings(job.config) | code | machine,
+            "features": job.features,
+            "readouts": sorted(map(tuple, job.readouts)),
+            "case": job.case,
+            "folder": self.folder(job),
+        }
 
     def describe(self) -> str:
-        """A line per run, and the work that is left."""
+        """A line per run, and then one on the work that is left."""
         lines, epochs = [], 0
         for job in self.jobs.values():
-            state = "done" if job.done else "score" if is_finished(job.folder) else "train"
-            epochs += job.config.epochs * (state == "train")
-            lines.append(f"{state:5}  {job.dataset}/{job.folder.name}  seed {job.config.seed}  {job.title}")
-        left = sum(not job.done for job in self.jobs.values())
-        total = (
-            f"{len(self.cells)} results need {len(self.jobs)} runs; {left} are left, with {epochs:,} epochs to train"
-        )
-        return "\n".join([*lines, total])
+            entry = self.entry(job)
+            name = entry["run"] if entry else self.folder(job).name
+            state = "done" if entry else "score" if is_finished(self.folder(job)) else "train"
+            epochs += job.config.epochs if state == "train" else 0
+            lines.append(f"{state:5}  {job.images.data.name}/{name}  seed {job.config.seed}  {job.title}")
+        needed = f"{len(self.cells)} results need {len(self.jobs)} runs"
+        return "\n".join([*lines, f"{needed}; {len(self.left())} are left, with {epochs:,} epochs to train"])
 
 
-def _check_files(data: Dataset) -> None:
-    if missing := [image for image in data.images if isinstance(image, Path) and not image.is_file()]:
-        raise FileNotFoundError(f"{len(missing):,} of {data.name}'s image files are missing, first {missing[0]}")
+def _on(dataset: str, variant: Variant) -> Variant:
+    return variant | variant.get("on", {}).get(dataset, {})
+
+
+@contextmanager
+def _blaming(study: str, title: str) -> Iterator[None]:
+    """Say which variant a complaint is about."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"study {study}, variant {title!r}: {error}") from None

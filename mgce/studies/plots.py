@@ -9,8 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
+from mgce.runs.caption import describe_table
 from mgce.studies.case import ROLES
 from mgce.studies.catalogue import Study, about, shown
+from mgce.studies.results import PAPERS_SETTING, quoted_for
 from mgce.studies.tables import floor
 from mgce.viz.style import (
     CLUSTERS,
@@ -41,33 +43,36 @@ def plot_study(study: str, tables: Tables, what: Study | None = None) -> Plot:
     """`tables` are those of `results.collect` or `results.load_study`. `what` describes a study of your own."""
     what = what or about(study)
     figure = PLOTS[what.plot](*tables.values())
-    for ax in figure.axes if what.plot == "sweep" else ():
-        ax.set_xlabel(what.axis)
+    if what.plot == "sweep":
+        for ax in figure.axes:
+            ax.set_xlabel(what.axis or "value")
+    elif what.axis:
+        figure.axes[0].set_ylabel(what.axis)
     figure.suptitle(what.heading)
-    return caption(figure, setting(tables[study]))
+    return caption(figure, "\n".join(footer(what, tables[study])))
+
+
+def footer(study: Study, table: pd.DataFrame) -> list[str]:
+    """The lines under a study's figure, and under its table."""
+    if study.plot == "frameworks":
+        return ["Quoted from arXiv 2509.26227, but for the last column"]
+    if study.plot == "splits":
+        return [f"{table.dataset.iloc[0]}, training images"]
+    lines = setting(table).splitlines()
+    if study.plot == "beside":
+        lines = [f"Ours: {lines[0]}", *lines[1:], f"Paper: {PAPERS_SETTING}"]
+    if table.duplicated("variant").any():
+        lines.append("± is the standard deviation over seeds")
+    return lines
 
 
 def setting(table: pd.DataFrame) -> str:
-    """What a table was measured on."""
-    if "dataset" not in table:
-        return "quoted from arXiv 2509.26227, but for the last column"
-    if "variant" not in table:
-        return f"{table.dataset.iloc[0]}, training images"
-
-    def each(column: str) -> str:
-        return "/".join(map(str, sorted(set(table[column]))))
-
-    seeds, given, graphs = table.groupby("variant").seed.nunique(), set(table.k_given), set(table.k)
-    parts = [
-        f"{each('dataset')} ({table.n_images.iloc[0]:,} images, {each('n_classes')} classes)",
-        f"{each('backbone')} at {each('image_size')} px",
-        f"{each('views')} views, {table.epochs.max()} epochs" + " (frozen: 0)" * (table.epochs.nunique() > 1),
-        *([f"k = {graphs.pop()}"] if len(graphs) == 1 else []),
-        *([f"K {'given' if given.pop() else 'unknown'}"] if len(given) == 1 else []),
-        f"{'-'.join(map(str, sorted({seeds.min(), seeds.max()})))} seed{'s' * int(seeds.max() > 1)}",
-        f"{each('device')}, {each('precision')}",
-    ]
-    return " · ".join(parts)
+    """What a table was measured on. Each row from outside the package gets a line of its own, and so does a note."""
+    table = table.assign(source=table.get("source", ""), note=table.get("note", ""))  # an older table lacks these
+    ours, outside = table[table.source == ""], table[table.source != ""]
+    lines = [describe_table(ours)] if len(ours) else [f"{table.dataset.iloc[0]} ({table.n_images.iloc[0]:,} images)"]
+    lines += [f"{name}: {', '.join(rows.source.unique())}" for name, rows in outside.groupby("variant", sort=False)]
+    return "\n".join(filter(None, [*lines, *table.note.unique()]))
 
 
 def dots(ax: Axes, table: pd.DataFrame, column: str, colour: str, digits: int = 3) -> None:
@@ -78,13 +83,20 @@ def dots(ax: Axes, table: pd.DataFrame, column: str, colour: str, digits: int = 
         ax.plot(values, [row] * len(values), "|", color=colour, markersize=9)
         ax.plot(values.mean(), row, "o", color=colour, markersize=5)
         spread = f" ± {values.std():.{digits}f}" if len(values) > 1 else ""
-        text = f"{values.mean():.{digits}f}{spread}" if values.notna().any() else ""
-        ax.text(1.02, row, text, transform=ax.get_yaxis_transform(), va="center", fontsize=8.5, color=colour)
+        _write(ax, 1.02, row, f"{values.mean():.{digits}f}{spread}" if values.notna().any() else "", colour)
     ax.set_yticks(range(len(groups)), [shown(str(name)) for name, _ in groups])
     ax.set_ylim(len(groups) - 0.4, -0.6)
     ax.margins(x=0.12)
     ax.xaxis.set_major_locator(MaxNLocator(3))
     ax.grid(axis="y", color=FAINT, linewidth=0.5)
+    given = table.groupby("variant", sort=False).k_given.first().to_numpy()
+    for boundary in np.flatnonzero(given[1:] != given[:-1]):  # between the rows with K given and those without
+        ax.axhline(boundary + 0.5, color=GREY, linewidth=0.8)
+
+
+def _write(ax: Axes, x: float, row: float, text: str, colour: str) -> None:
+    """x is a share of the panel's width."""
+    ax.text(x, row, text, transform=ax.get_yaxis_transform(), va="center", fontsize=8.5, color=colour)
 
 
 def _percent(table: pd.DataFrame) -> pd.DataFrame:
@@ -92,12 +104,25 @@ def _percent(table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(**(100 * shares.astype(float)).to_dict("series"))
 
 
-def _draw_floor(draw: Callable[..., object], table: pd.DataFrame, part: str = "all", colour: str = GREY) -> str:
-    """The best result without training as a dashed line, by `axvline` or `axhline` -> words for the axis"""
+def _draw_floor(line: Callable[..., object], table: pd.DataFrame, part: str = "all") -> str:
+    """The score before training, by `axvline` or `axhline` -> words for the axis"""
     if not len(scores := floor(table).get(part, [])):
         return ""
-    draw(np.mean(scores), color=colour, linestyle="--", linewidth=1, zorder=0)
-    return f"dashed: frozen, {np.mean(scores):.1f}"
+    line(np.mean(scores), color=GREY, linestyle="--", linewidth=1, zorder=0)
+    return f"dashed: before training, {np.mean(scores):.1f}"
+
+
+def _draw_noise(band: Callable[..., object], table: pd.DataFrame, part: str) -> str:
+    """How far the seed alone moves the default method, by `axvspan` or `axhspan` -> words for the axis"""
+    default = table[table.default] if "default" in table else table[:0]
+    if default.variant.nunique() != 1 or len(default) < 2:
+        return ""
+    band(default[part].min(), default[part].max(), color=GREY, alpha=0.2, linewidth=0, zorder=0)
+    return f"band: the default's {len(default)} seeds"
+
+
+def _lines(*lines: str) -> str:
+    return "\n".join(filter(None, lines))
 
 
 def _bands(ax: Axes, x: ArrayLike, values: pd.Series, colour: str, **line: Any) -> None:
@@ -109,58 +134,79 @@ def _bands(ax: Axes, x: ArrayLike, values: pd.Series, colour: str, **line: Any) 
 
 @styled
 def plot_scores(table: pd.DataFrame) -> Plot:
-    figure, axes = canvas(1.7 + 0.3 * table.variant.nunique(), 1, 3, sharey=True)
+    figure, axes = canvas(2 + 0.3 * table.variant.nunique(), 1, 3, sharey=True)
     table = _percent(table)
     for ax, (part, colour) in zip(axes, PARTS.items(), strict=True):
-        frozen = _draw_floor(ax.axvline, table, part)
+        legend = _draw_floor(ax.axvline, table, part), _draw_noise(ax.axvspan, table, part)
         dots(ax, table, part, colour, 1)
-        ax.set(title=part.title(), xlabel=f"{ACCURACY}\n{frozen}".strip())
-        given = table.groupby("variant", sort=False).k_given.first().to_numpy()
-        for row in np.flatnonzero(given[1:] != given[:-1]):
-            ax.axhline(row + 0.5, color=GREY, linewidth=0.8)
+        ax.set(title=part.title(), xlabel=_lines(ACCURACY, *legend))
+    return figure
+
+
+def plot_beside(table: pd.DataFrame) -> Plot:
+    """All accuracy, ours and the paper's, row by row."""
+    figure, ax = canvas(2.3 + 0.3 * table.variant.nunique())
+    paper, table = _percent(quoted_for(table)).set_index("variant")["all"], _percent(table)
+    frozen = _draw_floor(ax.axvline, table)
+    dots(ax, table, "all", OLD, 1)
+    for row, name in enumerate(table.variant.unique()):
+        if name in paper:
+            ax.plot(paper[name], row, "D", color=INK, fillstyle="none", markersize=6)
+            _write(ax, 1.17, row, f"{paper[name]:.1f}", INK)
+    _write(ax, 1.02, -0.9, "● ours", OLD)
+    _write(ax, 1.17, -0.9, "◇ paper (quoted)", INK)
+    ax.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+    ax.margins(x=0.05)
+    ax.set_xlabel(_lines(f"{ACCURACY} on all unlabelled images", frozen))
     return figure
 
 
 def plot_gains(table: pd.DataFrame) -> Plot:
-    figure, (before, after, count) = canvas(1.7 + 0.3 * table.variant.nunique(), 1, 3, sharey=True)
+    figure, (before, after, count) = canvas(2 + 0.3 * table.variant.nunique(), 1, 3, sharey=True)
     table = _percent(table)
     after.sharex(before)
     count.axvline(true_k := table.n_classes.iloc[0], color=GREY, linestyle=":")
-    frozen = _draw_floor(after.axvline, table)
     dots(before, table, "frozen_all", GREY, 1)
     dots(after, table, "all", INK, 1)
     dots(count, table, "n_categories", INK, 0)
-    before.set(title="All, frozen", xlabel=ACCURACY)
-    after.set(title="All, trained", xlabel=f"{ACCURACY}\n{frozen}")
+    before.set(title="All, before training", xlabel=ACCURACY)
+    after.set(title="All, trained", xlabel=ACCURACY)
     count.set(title="Found", xlabel=f"categories\ndotted: the true K, {true_k}")
     return figure
 
 
 def plot_sweep(table: pd.DataFrame) -> Plot:
-    """The variants' names are the values, which are spaced evenly."""
-    figure, (left, right) = canvas(3.9, 1, 2)
+    """The variants' names are the values, which are spaced evenly. With K unknown, a panel shows its estimate."""
+    panels = PARTS | ({} if table.k_given.all() else {"n_categories": INK})
+    figure, axes = canvas(4, 1, len(panels))
     table = _percent(table)
     values, places = np.unique(table.variant.astype(float), return_inverse=True)
-    for ax, column, colour in (*((left, *part) for part in PARTS.items()), (right, "n_categories", INK)):
-        _bands(ax, places, table[column], colour, marker="o", label=column.title())
+    one_split = "split" not in table or table.split.nunique(dropna=False) == 1
+    for ax, (column, colour) in zip(axes, panels.items(), strict=True):
+        _bands(ax, places, table[column], colour, marker="o")
         ax.set(xticks=range(len(values)), xticklabels=[f"{value:g}" for value in values], xlabel="value")
-    right.axhline(table.n_classes.iloc[0], color=GREY, linestyle=":")
-    left.set(title=f"Accuracy; {_draw_floor(left.axhline, table)} (All)", ylabel=ACCURACY)
-    right.set(title="Categories found; dotted: the true K", ylabel="categories")
-    right.yaxis.set_major_locator(MaxNLocator(integer=True))
-    legend_below(left)
+        if column == "n_categories":
+            _bands(ax, places, table.n_classes, GREY, linestyle=":")
+            ax.set_title(_lines("Categories found", "dotted: the true K"), size=9)
+            continue
+        if one_split:
+            legend = [_draw_noise(ax.axhspan, table, column), _draw_floor(ax.axhline, table, column)]
+        else:  # each split has a floor of its own
+            _bands(ax, places, table[f"frozen_{column}"], GREY, linestyle="--")
+            legend = ["dashed: before training"]
+        ax.set_title(_lines(column.title(), *legend), size=9)
+    axes[0].set_ylabel(ACCURACY)
     return figure
 
 
 def plot_counts(table: pd.DataFrame) -> Plot:
-    figure, (left, right) = canvas(1.7 + 0.3 * table.variant.nunique(), 1, 2, sharey=True)
+    figure, (left, right) = canvas(2 + 0.3 * table.variant.nunique(), 1, 2, sharey=True)
     table = _percent(table)
     left.axvline(true_k := table.n_classes.iloc[0], color=GREY, linestyle=":")
-    frozen = _draw_floor(right.axvline, table, "count_error")
     dots(left, table, "n_categories", INK, 0)
     dots(right, table, "count_error", INK, 1)
     left.set(title="Estimate", xlabel=f"categories\ndotted: the true K, {true_k}")
-    right.set(title="Error", xlabel=f"% of the true K\n{frozen}".strip(), xlim=(0, None))
+    right.set(title="Error", xlabel="% of the true K", xlim=(0, None))
     return figure
 
 
@@ -170,7 +216,7 @@ def plot_dynamics(table: pd.DataFrame, epochs: pd.DataFrame) -> Plot:
     frozen = _draw_floor(left.axvline, table)
     _draw_floor(middle.axhline, table)
     dots(left, table, "all", INK, 1)
-    left.set(title="All, last epoch", xlabel=f"{ACCURACY}\n{frozen}")
+    left.set(title="All, last epoch", xlabel=_lines(ACCURACY, frozen))
     right.axhline(table.n_classes.iloc[0], color=GREY, linestyle=":")
     for i, (name, rows) in enumerate(epochs.groupby("variant", sort=False)):
         colour = EXPERTS.get(str(name), INK if name == "all three" else CLUSTERS[i % len(CLUSTERS)])
@@ -200,15 +246,18 @@ def plot_case(table: pd.DataFrame, concepts: pd.DataFrame) -> Plot:
     left, right = top.subplots(1, 2)
     states = _percent(concepts.drop_duplicates(["seed", "epoch", "expert"]))
     left.axhline(table.n_classes.iloc[0], color=GREY, linestyle=":", label="true K")
-    frozen = states.query("epoch == 0").groupby("expert").accuracy.mean().max()
-    right.axhline(frozen, color=GREY, linestyle="--", linewidth=1)
     for ax, column in ((left, "n_concepts"), (right, "accuracy")):
         for name, expert in ROLES.items():
             rows = states[states.expert == expert]
             _bands(ax, rows.epoch, rows[column], EXPERTS[name], marker=MARKERS[name], label=name)
         ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     left.set(title="Concepts, all images", xlabel="epoch", ylabel="concepts")
-    right.set(title=f"The three classes; dashed: frozen, {frozen:.1f}", xlabel="epoch", ylabel=ACCURACY, ylim=(0, 103))
+    right.set(
+        title="Accuracy on the three classes; epoch 0 is before training",
+        xlabel="epoch",
+        ylabel=ACCURACY,
+        ylim=(0, 103),
+    )
     left.yaxis.set_major_locator(MaxNLocator(5, integer=True))
     legend_below(left)
 
@@ -277,24 +326,16 @@ def plot_frameworks(table: pd.DataFrame) -> Plot:
 
 @styled
 def plot_quoted(table: pd.DataFrame) -> Plot:
-    """The paper's numbers for one data set, in a figure of their own."""
-    figure = (
-        plot_scores(table)
-        if "all" in table
-        else plot_counts(
-            table.assign(
-                count_error=(table.n_categories / table.n_classes - 1).abs(), n_classes=table.n_classes.astype(int)
-            )
-        )
-    )
+    """The paper's accuracies on one data set, with the rivals that we have not built."""
+    figure = plot_scores(table)
     figure.set_facecolor("#F2F2F2")
     figure.suptitle(f"Not ours: {table.source.iloc[0]}")
-    setting = "DINO ViT-B/16 · fresh crops, 200 epochs · 3 seeds · RTX 3090: not comparable with ours"
-    return caption(figure, f"{table.dataset.iloc[0]}, full frames · {setting}")
+    return caption(figure, f"{table.dataset.iloc[0]} · {PAPERS_SETTING}")
 
 
 PLOTS: dict[str, Callable[..., Plot]] = {
     "scores": plot_scores,
+    "beside": plot_beside,
     "gains": plot_gains,
     "sweep": plot_sweep,
     "counts": plot_counts,

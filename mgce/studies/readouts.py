@@ -1,6 +1,6 @@
 """From a finished run to a score: the method's own answer, or a baseline's on the same features."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,8 +11,11 @@ from mgce.cluster.neighbours import unit
 from mgce.data.dataset import Dataset
 from mgce.inference import Partition
 from mgce.metrics import count_error
-from mgce.model import MGCE
 from mgce.runs.scores import scorer
+from mgce.studies.catalogue import Variant
+
+if TYPE_CHECKING:  # a batch is planned without loading timm
+    from mgce.model import MGCE
 
 # The readouts that training does not depend on K for: with and without K, they share one run.
 CLUSTERERS = ("kmeans", "semi-kmeans")
@@ -20,7 +23,25 @@ READOUTS = ("infomap", "classifier", *CLUSTERERS)
 SCORES = ["all", "old", "new", "names", "cluster_all", "n_categories", "count_error"]
 
 
-def read_out(model: MGCE, data: Dataset, readout: str, known_k: bool) -> dict[str, Any]:
+class Readout(NamedTuple):
+    name: str
+    known_k: bool
+
+    def __str__(self) -> str:
+        """What the ledger calls its scores."""
+        return f"{self.name}-K-{'given' if self.known_k else 'unknown'}"
+
+
+def readout_of(variant: Variant) -> Readout:
+    name = variant.get("readout", "infomap")
+    if name not in READOUTS:
+        raise ValueError(f"readout must be one of {', '.join(READOUTS)}, not {name!r}")
+    if name == "classifier" and "features" in variant:
+        raise ValueError("nothing trains on a file of features, so it has no classifier: choose another readout")
+    return Readout(name, bool(variant.get("known_k")))
+
+
+def read_out(model: "MGCE", data: Dataset, readout: str, known_k: bool) -> dict[str, Any]:
     if readout == "infomap":
         held_out = [name for name in ("test_all", "test_old", "test_new") if name in model.metrics_]
         return {name: model.metrics_[name] for name in SCORES + held_out}

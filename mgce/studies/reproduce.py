@@ -1,112 +1,149 @@
-"""`mgce reproduce`: run what a plan lacks, then write each study's tables and figures."""
+"""`mgce reproduce`: run what the studies lack, then write their tables and figures."""
 
+import json
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mgce.data.dataset import Dataset
 from mgce.machine.progress import bar, say
 from mgce.runs.folder import is_finished
-from mgce.studies.batch import Executor, Task
+from mgce.studies import batch
 from mgce.studies.case import ROLES, case_classes
-from mgce.studies.execute import notebooks
+from mgce.studies.collect import collect
+from mgce.studies.ledger import entry_file
 from mgce.studies.plan import Job, Plan
-from mgce.studies.plots import case_epochs, plot_study, setting
-from mgce.studies.results import collect, load
+from mgce.studies.plots import case_epochs, footer, plot_study, setting
+from mgce.studies.results import load
 from mgce.studies.tables import cells_of, pages
+from mgce.studies.verdicts import answers
 from mgce.viz.sheets import plot_case_grid
 from mgce.viz.style import Plot, caption
 
-RUN_NOTEBOOK = Path(__file__).with_name("run.ipynb")
+Names = str | Path | Sequence[str | Path]
 
 
-def reproduce(plan: Plan, executor: Executor, bare: bool = False) -> list[str]:
-    """Returns a line per failure. A study is written as soon as its runs have ended, with those that worked.
+def reproduce(
+    studies: Names,
+    datasets: Names,
+    data: str | Path | None = None,
+    *,
+    out: str | Path,
+    seeds: int = 1,
+    dry_run: bool = False,
+    note: str = "",
+    bare: bool = False,
+    executor: str = "local",
+    jobs: int | None = None,
+    slurm: dict[str, str] | None = None,
+    **settings: Any,
+) -> dict[str, pd.DataFrame]:
+    """Run studies over data sets and seeds, and write their tables and figures into OUT/figures.
 
-    `bare` figures have no title and no footer.
+    It returns each study's table, with a row per data set, variant and seed. If runs fail, the others go on and are
+    written, and then a ValueError lists the failures.
+
+    Args:
+        studies: names from the catalogue, `all`, or files that define STUDIES.
+        datasets: benchmarks' names, or folders with a subfolder per class.
+        data: the folder that holds the benchmarks.
+        out: the folder for everything. The same call again resumes the batch.
+        seeds: run seeds 0 to `seeds` - 1.
+        dry_run: only print the runs, and the work that is left.
+        note: a line for every caption, on what the package cannot know of your images.
+        bare: leave out the figures' titles and captions, for a paper.
+        executor: "local", or "slurm" for a job array with the sbatch options `slurm`.
+        jobs: how many runs go at once.
+        settings: `quick_paper`, `per_class`, `class_share`, the options of the split, and any field of `Config`.
     """
-    jobs = {job.notebook: job for job in plan.jobs.values() if not job.done}
-    tasks = [
-        Task(
-            RUN_NOTEBOOK,
-            target,
-            plan.parameters(job.dataset, job.config)
-            | {"folder": str(job.folder), "readouts": sorted(map(list, job.readouts))},
-        )
-        for target, job in jobs.items()
-    ]
-    unwritten = [(study, dataset) for dataset in plan.datasets for study in plan.studies]
-    failures = []
+    if executor not in ("local", "slurm"):
+        raise ValueError(f"executor must be local or slurm, not {executor!r}")
+    if slurm and executor != "slurm":
+        raise ValueError("--slurm needs --executor slurm")
+    if jobs is not None and jobs < 1:
+        raise ValueError(f"--jobs must be 1 or more, not {jobs}")
+    device, remote = settings.get("device", "auto"), executor == "slurm"
+    where = {"remote": remote, "remote_gpu": remote and batch.asks_for_gpu(device, slurm or {})}
+    plan = Plan(_listed(studies), _listed(datasets), data, out, seeds, download=not dry_run, **where, **settings)
+    print(plan.describe() if dry_run else plan.describe().splitlines()[-1], flush=True)
+    if dry_run:
+        return {}
 
-    def write_ended() -> None:
-        for job in plan.jobs.values():
-            if not job.recorded and job.notebook not in jobs and job.done:
-                job.recorded = job.entry(plan.datasets[job.dataset])
-                plan.ledger(job.dataset).add(job.recorded)
-        waiting = {(cell.study, cell.job.dataset) for cell in plan.cells if cell.job.notebook in jobs}
-        for pair in [pair for pair in unwritten if pair not in waiting]:
-            unwritten.remove(pair)
-            write_study(plan, *pair, bare)
+    logs = plan.out / "logs"
+    run = batch.slurm_executor(logs, device, jobs, slurm or {}) if remote else batch.local_executor(logs, device, jobs)
+    failures: list[str] = []
+    tables = {study: write_study(plan, study, note, bare) for study in run_studies(plan, run, failures)}
+    if failures:
+        raise ValueError("\n  ".join([f"{len(failures)} failed, and the same command tries them again:", *failures]))
+    return tables
 
-    write_ended()
+
+def _listed(names: Names) -> Sequence[str | Path]:
+    return [names] if isinstance(names, str | Path) else names
+
+
+def run_studies(plan: Plan, executor: batch.Executor, failures: list[str]) -> Iterator[str]:
+    """Run the jobs that are left, and yield each study as soon as its runs have ended. `failures` grows."""
+    waiting = {f"{job.images.data.name}-{plan.folder(job).name}": job for job in plan.left()}
+    tasks = [batch.Task(name, plan.arguments(job)) for name, job in waiting.items()]
+    busy = plan.studies_of(waiting.values())
+    yield from (study for study in plan.studies if study not in busy)
     with bar("runs", len(tasks), bool(tasks), unit="run", smoothing=0) as progress:
         for task, problem in executor(tasks) if tasks else ():
-            job = jobs.pop(task.target)
-            if problem:
-                failures.append(f"{job.dataset}, seed {job.config.seed}, {job.title}: {problem}")
+            job = waiting.pop(task.name)
+            if problem := problem or _record(plan, job, task.arguments["folder"]):
+                failures.append(f"{job.images.data.name}, seed {job.config.seed}, {job.title}: {problem}")
                 say(f"FAILED {failures[-1]}", True)
             progress.update()
-            write_ended()
-    if closing := _closing_notebooks(plan, redo=bool(tasks)):
-        failures += [problem for _, problem in executor(closing) if problem]
-    return failures
+            before, busy = busy, plan.studies_of(waiting.values())
+            yield from sorted(before - busy)
 
 
-def write_study(plan: Plan, study: str, dataset: str, bare: bool = False) -> None:
-    cells = [cell for cell in plan.cells if (cell.study, cell.job.dataset) == (study, dataset) and cell.job.done]
-    what, data = plan.about[study], plan.datasets[dataset]
-    cases = [cell.job for cell in cells if cell.job.case]
-    if (what.variants and not cells) or (what.plot == "case" and not cases):
-        return
-    (folder := plan.out / "figures" / dataset).mkdir(parents=True, exist_ok=True)
-    # Rounded first, so that the figure shows the numbers of the tables, which are made from the files.
-    tables = {name: table.round(4) for name, table in collect(study, data, cells, what).items()}
-    for name, table in tables.items():
-        table.to_csv(folder / f"{name}.csv", index=False)
-    plot_study(study, tables, what).save(folder / study, bare)
-    if what.plot == "case" and is_finished(cases[0].folder):
-        first = tables[study][tables[study].run == cases[0].folder.name]
-        caption(_case_with_images(cases[0], data), setting(first)).save(folder / f"{study}-images", bare)
-
-    by_dataset = list(load(study, plan.out).values())  # with those of earlier commands
-    notes = list(dict.fromkeys(f"{setting(table)}." for table in by_dataset))
-    notes += ["Mean ± standard deviation over seeds; accuracy is in percent."] if what.variants else []
-    for suffix, text in pages(cells_of(what.plot, pd.concat(by_dataset)), what.heading, notes).items():
-        (folder.parent / f"{study}{suffix}").write_text(text, "utf-8")
-    say(f"wrote {folder / study}.csv, .png and .pdf, and {folder.parent / study}.md and .tex", True)
+def _record(plan: Plan, job: Job, folder: Path) -> str | None:
+    """Enter a finished run in the ledger -> what went wrong, if anything"""
+    plan.ledgers[job.images.data.name].add(json.loads(entry_file(folder).read_bytes()))
+    return None if plan.entry(job) else "its images or its code changed while the batch ran"
 
 
-def _case_with_images(job: Job, data: Dataset) -> Plot:
-    with np.load(job.folder / "trace.npz") as trace:
-        concepts = trace["concepts"]
+def write_study(plan: Plan, name: str, note: str = "", bare: bool = False) -> pd.DataFrame:
+    """Its CSV files and figure for each data set, and its page for all of them -> its rows"""
+    study, figures, written = plan.studies[name], plan.out / "figures", []
+    for dataset in plan.datasets:
+        if not (tables := collect(plan, name, dataset, note)):
+            continue
+        (folder := figures / dataset).mkdir(parents=True, exist_ok=True)
+        for file, table in tables.items():
+            table.to_csv(folder / f"{file}.csv", index=False)
+        plot_study(name, tables, study).save(folder / name, bare)
+        if study.plot == "case" and (figure := _case_with_images(plan, name, dataset)):
+            caption(figure, setting(tables[name].query("seed == 0"))).save(folder / f"{name}-images", bare)
+        written.append(tables[name])
+    if not written:
+        return pd.DataFrame()
+
+    every = load(name, plan.out)  # with the data sets of earlier commands
+    notes = dict.fromkeys(f"{line.rstrip('.')}." for table in every.values() for line in footer(study, table))
+    verdicts = [
+        f"{dataset}: " * (len(every) > 1) + f"{question} {answer}"
+        for dataset, table in every.items()
+        for question, answer in answers(study, table).items()
+    ]
+    for suffix, text in pages(cells_of(study, pd.concat(every.values())), study.heading, list(notes), verdicts).items():
+        (figures / f"{name}{suffix}").write_text(text, "utf-8")
+    say(f"wrote {figures / name}.md and .tex, and each data set's {name}.csv, .png and .pdf", True)
+    return pd.concat(written, ignore_index=True)
+
+
+def _case_with_images(plan: Plan, study: str, dataset: str) -> Plot | None:
+    """Fig. 8 as the paper draws it. It needs the first seed's run folder, for the ledger names no image."""
+    cells = [cell for cell in plan.cells if (cell.study, cell.images.data.name) == (study, dataset)]
+    job: Job = next(cell.job for cell in cells if cell.job and cell.job.case)
+    if not is_finished(plan.folder(job)):
+        return None
+    with np.load(plan.folder(job) / "trace.npz") as trace:
+        concepts, data = trace["concepts"], job.images.data
     experts = {name: row for name, row in ROLES.items() if row < concepts.shape[1]}
     epochs = case_epochs(range(len(concepts)))
     return plot_case_grid(data, case_classes(data, concepts[0, 0]), concepts, experts, epochs)
-
-
-def _closing_notebooks(plan: Plan, redo: bool) -> list[Task]:
-    """The course's notebooks on these results: the case study with its images, the ablations, the benchmarks."""
-    course, tasks = {path.name[:2]: path for path in notebooks()}, []
-    for dataset in plan.datasets:
-        folder = plan.out / dataset / "notebooks"
-        case = [cell.job for cell in plan.cells if (cell.study, cell.job.dataset) == ("case-study", dataset)]
-        fresh = redo or not (folder / course["06"].name).exists()
-        if case and fresh and all(is_finished(job.folder) for job in case):
-            first = plan.config(dataset, {}, 0, 1)
-            tasks.append(Task(course["06"], folder / course["06"].name, plan.parameters(dataset, first)))
-        for number in ("07", "08") if (plan.out / "figures" / dataset).exists() else ():
-            tasks.append(
-                Task(course[number], folder / course[number].name, {"dataset": dataset, "results": str(plan.out)})
-            )
-    return tasks

@@ -1,13 +1,15 @@
-"""A study as a table for a paper: percent, mean ± deviation over seeds, and data sets as columns.
+"""A study as a table for a paper: percent, the seeds' mean ± their standard deviation, and data sets as columns.
 
 The input is tidy: a row per `dataset`, `variant` and seed, as in a study's CSV file.
 """
 
 import re
+from collections.abc import Iterable
 
 import pandas as pd
 
-from mgce.studies.catalogue import shown
+from mgce.studies.catalogue import Study, shown
+from mgce.studies.results import quoted_for
 
 _HEADS = {"all": "All", "old": "Old", "new": "New"}
 _COUNT_HEADS = {"n_categories": "Found", "count_error": "Error (%)"}
@@ -21,7 +23,8 @@ _LATEX = {
 def summary(table: pd.DataFrame, counts: bool = False) -> pd.DataFrame:
     """A row per variant and a column per data set and score, as text. `counts` reports the estimate of K instead."""
     heads = _COUNT_HEADS if counts else _HEADS
-    table = pd.concat([_floor_rows(table), table.assign(variant=table.variant.map(shown))])
+    floors = [floor(rows).assign(variant="Before training") for _, rows in table.groupby("dataset", sort=False)]
+    table = pd.concat([*floors, table.assign(variant=table.variant.map(shown))])
     columns = {
         (dataset, head): rows.groupby("variant")[score].agg(_cell, 1 if score == "n_categories" else 100)
         for dataset, rows in table.groupby("dataset", sort=False)
@@ -40,26 +43,18 @@ def latex(table: pd.DataFrame, counts: bool = False) -> str:
 
 
 def floor(table: pd.DataFrame) -> pd.DataFrame:
-    """The rows, a seed each, of the best result without training. There are none if the table cannot tell."""
-    if _has_frozen_rows(table):
-        frozen = table[table.epochs == 0]
-    elif "frozen_all" in table:  # each run also scores its features before the first step
-        scores = table.filter(regex="^frozen_").rename(columns=lambda name: name.removeprefix("frozen_"))
-        frozen = table[["dataset", "variant"]].join(scores).dropna(subset="all")
-    else:
+    """The scores before training, a row per seed. A table that has frozen rows of its own gets none.
+
+    They are those of the default method, so that all studies of a batch have one floor. A study without it takes
+    the variant that starts best.
+    """
+    if "frozen_all" not in table or (table.epochs == 0).any():
         return table[:0]
+    if "default" in table and table.default.any():
+        table = table[table.default]
+    scores = table.filter(regex="^frozen_").rename(columns=lambda name: name.removeprefix("frozen_"))
+    frozen = pd.concat([table[["dataset", "variant"]], scores], axis=1).dropna(subset="all")
     return frozen[frozen.variant == frozen.groupby("variant")["all"].mean().idxmax()] if len(frozen) else frozen
-
-
-def _has_frozen_rows(table: pd.DataFrame) -> bool:
-    return "epochs" in table and bool((table.epochs == 0).any())
-
-
-def _floor_rows(table: pd.DataFrame) -> pd.DataFrame | None:
-    if _has_frozen_rows(table):
-        return None
-    floors = [floor(rows.reset_index(drop=True)) for _, rows in table.groupby("dataset", sort=False)]
-    return pd.concat(floors).assign(variant="Frozen (best)")
 
 
 def _cell(values: pd.Series, scale: int) -> str:
@@ -75,14 +70,14 @@ def _as_markdown(cells: pd.DataFrame) -> str:
     def line(*texts: object) -> str:
         return "| " + " | ".join(map(_as_text, texts)) + " |"
 
-    head = line("", *(" ".join(column) for column in cells.columns))
+    head = line(cells.index.name or "", *(" ".join(column) for column in cells.columns))
     return "\n".join([head, "|---|" + "--:|" * cells.shape[1], *(line(*row) for row in cells.itertuples())]) + "\n"
 
 
 def _as_latex(cells: pd.DataFrame) -> str:
     groups = cells.columns.get_level_values(0).value_counts(sort=False)
     top = "".join(rf" & \multicolumn{{{width}}}{{c}}{{{_escape(name)}}}" for name, width in groups.items())
-    rows = [("", *cells.columns.get_level_values(1)), *cells.itertuples()]
+    rows = [(cells.index.name or "", *cells.columns.get_level_values(1)), *cells.itertuples()]
     head, *body = (" & ".join(map(_escape, row)) + r" \\" for row in rows)
     begin = rf"\begin{{tabular}}{{l{'r' * cells.shape[1]}}}"
     return "\n".join([begin, r"\toprule", top + r" \\", head, r"\midrule", *body, r"\bottomrule", "\\end{tabular}\n"])
@@ -92,22 +87,27 @@ def _escape(text: object) -> str:
     return str(text).translate(str.maketrans(_LATEX))
 
 
-def pages(cells: pd.DataFrame, title: str, notes: list[str]) -> dict[str, str]:
-    """By suffix, the files STUDY.md and STUDY.tex: a summary under its title and what it was measured on."""
+def pages(cells: pd.DataFrame, title: str, notes: list[str], answers: Iterable[str] = ()) -> dict[str, str]:
+    """By suffix, the files STUDY.md and STUDY.tex: a summary under its title, and what it was measured on."""
+    blocks = [f"### {_as_text(title)}\n", _as_markdown(cells), *(f"{_as_text(note)}\n" for note in notes)]
+    blocks.append("".join(f"- {_as_text(answer)}\n" for answer in answers))
     caption = _escape(" ".join([f"{title}.", *notes]))
     return {
-        ".md": "\n".join([f"### {_as_text(title)}\n", _as_markdown(cells), *(f"{_as_text(n)}\n" for n in notes)]),
+        ".md": "\n".join(filter(None, blocks)),
         ".tex": f"\\begin{{table}}\n\\centering\n\\caption{{{caption}}}\n{_as_latex(cells)}\\end{{table}}\n",
     }
 
 
-def cells_of(plot: str, table: pd.DataFrame) -> pd.DataFrame:
-    """The summary that suits a study with this kind of plot."""
-    if plot == "frameworks":
+def cells_of(study: Study, table: pd.DataFrame) -> pd.DataFrame:
+    """The summary that suits a study's kind of plot."""
+    if study.plot == "frameworks":
         words = table.drop_duplicates().set_index("Framework").replace({True: "yes", False: "no"})
         return pd.concat({"": words}, axis=1)
-    if plot == "splits":
+    if study.plot == "splits":
         counts = table.rename(columns={"published_images": "published (quoted)"}).set_index(["dataset", "part"])
         columns = {name: counts.loc[name].map("{:,.0f}".format, "ignore") for name in table.dataset.unique()}
         return pd.concat(columns, axis=1).astype(object).fillna("–")
-    return summary(table, plot == "counts")
+    if study.plot == "beside":
+        paper = quoted_for(table)
+        table = pd.concat([table, paper.assign(dataset=paper.dataset + ", paper (quoted):")])
+    return summary(table, study.plot == "counts").rename_axis(study.axis)

@@ -3,23 +3,35 @@
 import math
 
 import pandas as pd
-from scipy.stats import ttest_rel
+from scipy.stats import t
+
+from mgce.studies.catalogue import Study
 
 
 def difference(table: pd.DataFrame, variant: str, other: str, column: str = "all") -> tuple[float, float]:
-    """`variant` less `other`, paired by seed: the mean, and half of its 95% interval (NaN with one seed)."""
-    pairs = table.pivot(index="seed", columns="variant", values=column)[[variant, other]].dropna().to_numpy(float)
-    gaps = pairs[:, 0] - pairs[:, 1]
-    if len(gaps) < 2 or math.isclose(gaps.min(), gaps.max(), abs_tol=1e-12):  # the test divides by the gaps' spread
-        return gaps.mean(), 0 if len(gaps) > 1 else math.nan
-    return gaps.mean(), ttest_rel(*pairs.T).confidence_interval(0.95).high - gaps.mean()
+    """`variant` less `other`, seed by seed: the mean gap, and half of its 95% interval (NaN with one seed)."""
+    scores = table.pivot(index="seed", columns="variant", values=column)
+    gaps = (scores[variant] - scores[other]).dropna()
+    return gaps.mean(), t.ppf(0.975, len(gaps) - 1) * gaps.std() / math.sqrt(len(gaps))
 
 
 def verdict(table: pd.DataFrame, variant: str, other: str, column: str = "all") -> str:
-    """On the claim that `variant` scores higher than `other`: it holds, it fails, or the gain is bounded."""
+    """The answer to "does `variant` score higher than `other`?", in points of accuracy."""
     gap, margin = (100 * x for x in difference(table, variant, other, column))
     if math.isnan(margin):
-        return f"**not tested**, with one seed ({gap:+.1f})"
-    if abs(gap) > margin or not margin:
-        return f"**{'holds' if gap > 0 else 'fails'}** ({gap:+.1f} ± {margin:.1f})"
-    return f"**bounded**: at most {gap + margin:.1f} points ({gap:+.1f} ± {margin:.1f})"
+        return f"Not shown: one seed gives a gap of {gap:+.1f} points."
+    if gap > margin:
+        return f"Yes, by {gap:.1f} points (95% interval {gap - margin:.1f} to {gap + margin:.1f})."
+    if gap < -margin:
+        return f"No, that is worse by {-gap:.1f} points (95% interval {-gap - margin:.1f} to {-gap + margin:.1f})."
+    return f"Not shown: the gap is {gap:+.1f} points (95% interval {gap - margin:+.1f} to {gap + margin:+.1f})."
+
+
+def answers(study: Study, table: pd.DataFrame) -> dict[str, str]:
+    """Each of a study's questions with its answer, where the table has a seed of both variants."""
+    seeds = table.groupby("variant").seed.agg(set) if study.questions else {}
+    return {
+        question: verdict(table, variant, other)
+        for question, (variant, other) in study.questions.items()
+        if seeds.get(variant, set()) & seeds.get(other, set())
+    }

@@ -6,7 +6,6 @@ import torch
 import torch.nn.functional as F
 from scipy.special import log_softmax, softmax
 
-from mgce import Config
 from mgce.backbone.vit import Tokens
 from mgce.backbone.weights import load_vit
 from mgce.cluster.kmeans import lloyd, means, search_count, semi_supervised_kmeans
@@ -38,7 +37,7 @@ def gcd_loss(h):
 
 def one_step(tiny, tmp_path, variant):
     """The loss of a step in the last epoch, and the features, projections and classifier that it started from."""
-    settings = {name: value for name, value in tiny.items() if name != "lr"}
+    settings = {name: value for name, value in tiny.items() if name != "lr"} | {"teacher_epochs": 1}
     config = Plan(["splits"], ["demo"], None, tmp_path, **settings).config("demo", BASELINES[variant], 0, 5)
     torch.manual_seed(0)
     network, size = Network(load_vit(config.backbone, 32), 3, config), len(Y) + len(CONCEPTS) * config.crl
@@ -74,10 +73,10 @@ def test_dccl_adds_the_concept_loss_to_gcds(tiny, tmp_path):
     assert loss == pytest.approx(gcd_loss(h) + 0.4 * concept, rel=1e-4)
 
 
-def test_baselines_have_their_own_rate_and_our_warm_up(tmp_path):
+def test_baselines_have_their_own_rate_and_no_warm_up(tmp_path):
     plan = Plan(["splits"], ["demo"], None, tmp_path)
     trained = [plan.config("cub", variant, 0, 200) for name, variant in BASELINES.items() if "Frozen" not in name]
-    assert {(config.lr, config.lr_warmup) for config in trained} == {(0.1, Config().lr_warmup)}
+    assert {(config.lr, config.lr_warmup) for config in trained} == {(0.1, 0)}
     assert [plan.config(name, BASELINES["SimGCD, K given"], 0, 200).epsilon for name in ("cub", "cars")] == [2, 1]
 
 

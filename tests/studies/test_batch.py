@@ -1,9 +1,8 @@
-"""The executors, on tasks that need no kernel."""
+"""The executors, on tasks that train nothing."""
 
 import os
 import shutil
 import time
-from pathlib import Path
 
 import pytest
 
@@ -14,22 +13,22 @@ from mgce.studies.batch import Task, asks_for_gpu, local_executor, slurm_executo
 def scripted(tmp_path, *names):
     class Scripted(Task):  # local, so that it is pickled whole
         def __call__(self, environment):
-            print("said", self.target.stem, flush=True)
-            if self.target.stem == "killed":
+            print("said", self.name, flush=True)
+            if self.name == "killed":
                 os._exit(9)
-            if self.target.stem == "endless":
+            if self.name == "endless":
                 while True:
-                    self.target.write_text(str(time.time()))
+                    (tmp_path / self.name).write_text(str(time.time()))
                     time.sleep(0.02)
-            return {"fails": "a problem", "shares": environment["OMP_NUM_THREADS"]}.get(self.target.stem)
+            return {"fails": "a problem", "shares": environment["OMP_NUM_THREADS"]}.get(self.name)
 
-    return [Scripted(Path(), tmp_path / f"{name}.ipynb", {}) for name in names]
+    return [Scripted(name, {}) for name in names]
 
 
 def test_a_local_batch_goes_past_a_killed_task(tmp_path, monkeypatch):
     monkeypatch.setattr(batch.loky, "cpu_count", lambda: 6)
     outcomes = local_executor(tmp_path / "logs", "cpu", 2)(scripted(tmp_path, "killed", "fails", "shares"))
-    problems = {task.target.stem: problem for task, problem in outcomes}
+    problems = {task.name: problem for task, problem in outcomes}
     assert str(tmp_path / "logs/killed.log") in problems.pop("killed")
     assert problems == {"fails": "a problem", "shares": "3"}
     assert (tmp_path / "logs/killed.log").read_text() == "said killed\n"
@@ -38,12 +37,12 @@ def test_a_local_batch_goes_past_a_killed_task(tmp_path, monkeypatch):
 def test_an_interrupted_batch_ends_its_tasks(tmp_path):
     outcomes = local_executor(tmp_path, "cpu", 2)(scripted(tmp_path, "endless", "works"))
     assert next(outcomes)[1] is None
-    while not (tmp_path / "endless.ipynb").exists():
+    while not (tmp_path / "endless").exists():
         time.sleep(0.05)
     outcomes.close()
-    last = (tmp_path / "endless.ipynb").read_text()
+    last = (tmp_path / "endless").read_text()
     time.sleep(0.3)
-    assert (tmp_path / "endless.ipynb").read_text() == last
+    assert (tmp_path / "endless").read_text() == last
 
 
 @pytest.mark.parametrize(
@@ -67,7 +66,7 @@ def test_srun_is_given_the_cores(tmp_path, monkeypatch):
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     with pytest.raises(OSError, match=r"Slurm refused the batch .*no such partition"):
-        list(slurm_executor(tmp_path / "logs", "cuda", None, {"cpus-per-task": "5"})([Task(Path(), Path(), {})]))
+        list(slurm_executor(tmp_path / "logs", "cuda", None, {"cpus-per-task": "5"})([Task("run", {})]))
     lines = (tmp_path / "script").read_text().splitlines()
     assert {"#SBATCH --cpus-per-task=5", "#SBATCH --gpus-per-node=1"} <= set(lines)
     assert "--cpus-per-task=5" in next(line for line in lines if line.startswith("srun")).split()

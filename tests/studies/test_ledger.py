@@ -50,7 +50,7 @@ def left(tmp_path, monkeypatch):
     def count(variant=None, per_class=10, **settings):
         monkeypatch.setitem(STUDIES, "mine", Study("Mine", None, {"one": {"alpha": 1} | (variant or {})}))
         plan = Plan(["mine"], ["demo"], None, tmp_path, per_class=per_class, **settings)
-        return sum(not job.done for job in plan.jobs.values())
+        return len(plan.left())
 
     return count
 

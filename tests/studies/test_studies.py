@@ -1,4 +1,4 @@
-"""Plans, batches and their tables, with the tiny backbone on a twentieth of the demo."""
+"""Plans, batches and their tables, with the tiny backbone on a few images."""
 
 import json
 import shutil
@@ -6,22 +6,44 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
-from mgce import MGCE
+from mgce import load_dataset, reproduce
 from mgce.cli import main
-from mgce.course.evidence import Evidence
-from mgce.studies import reproduce
+from mgce.machine import devices
+from mgce.studies import batch
 from mgce.studies.batch import local_slots
 from mgce.studies.catalogue import STUDIES, Study
-from mgce.studies.plan import Plan, score_file
-from mgce.studies.plots import plot_quoted, plot_study
-from mgce.studies.readouts import read_out
-from mgce.studies.results import figures_folder, load, load_study, quoted
+from mgce.studies.plan import Plan
+from mgce.studies.results import load
+from mgce.viz.style import Plot
 
 
 def plan(studies, out, seeds=1, **settings):
-    return Plan(studies, ["demo"], None, out, seeds, **settings)
+    return Plan(studies, ["fashion"], None, out, seeds, **settings)
+
+
+@pytest.fixture
+def run(tiny, tmp_path, monkeypatch):
+    """reproduce(), in this process and without saving pictures. `run.done` lists the tasks that it ran."""
+
+    def here(tasks):
+        for task in tasks:
+            go.done.append(task)
+            yield task, task({})
+
+    def go(study, **options):
+        go.done = []
+        if isinstance(study, Study):
+            monkeypatch.setitem(STUDIES, "mine", study)
+        name = "mine" if isinstance(study, Study) else study
+        return reproduce(name, "fashion", out=tmp_path, per_class=10, **tiny | options)[name]
+
+    monkeypatch.setattr(batch, "local_executor", lambda *_: here)
+    monkeypatch.setattr(Plot, "save", lambda _, stem, bare: Path(f"{stem}.png").touch())
+    return go
 
 
 def test_a_config_that_studies_share_is_one_run(tmp_path):
@@ -29,6 +51,18 @@ def test_a_config_that_studies_share_is_one_run(tmp_path):
     assert (len(shared.cells), len(shared.jobs)) == (2 * (5 + 4 + 5), 2 * (5 + 3 + 4))
     assert shared.describe().endswith("24 are left, with 144 epochs to train")
     assert not list(tmp_path.iterdir())
+
+
+def test_quick_paper_means_the_same_runs_whatever_the_devices_defaults(tmp_path, monkeypatch):
+    def keys(**options):
+        return set(plan(["main", "components"], tmp_path, per_class=10, quick_paper=True, **options).jobs)
+
+    on_cpu = keys()
+    monkeypatch.setitem(devices.GPU_DEFAULTS, "recluster_every", 5)
+    assert keys(remote_gpu=True) == on_cpu
+    assert keys(epochs=3) != on_cpu  # a flag beats it
+    quick = plan(["splits"], tmp_path, quick_paper=True)
+    assert [quick.config(name, {}, 0, 1).k for name in ("cub", "cars", "aircraft")] == [14, 15, "auto"]
 
 
 def test_a_misspelt_setting_in_a_study_is_refused(tmp_path, monkeypatch):
@@ -50,53 +84,92 @@ def test_a_batch_goes_past_a_failure_and_resumes(flags, tmp_path, monkeypatch, c
         "classifier": {"known_k": True, "readout": "classifier"},
         "k-means": {"known_k": True, "n_categories": 10, "readout": "semi-kmeans"},
     }
-    monkeypatch.setitem(STUDIES, "mine", Study("Mine", None, variants))
-    monkeypatch.setattr(reproduce, "_closing_notebooks", lambda *_, **__: [])  # the next test runs those
-    command = ["reproduce", "mine", "splits", "--datasets", "demo", "--out", str(tmp_path), "--per-class", "10", *flags]
+    study = Study("Mine", None, variants, questions={"Does it win?": ("MGCE", "k-means")})
+    monkeypatch.setitem(STUDIES, "mine", study)
+    command = ["reproduce", "mine", "splits", "--datasets", "fashion", "--out", str(tmp_path), "--per-class", "10"]
+    command += [*flags, "--note", "in grey"]
     assert main([*command, "--jobs", "2"]) == 1
-    (notebook,) = (path for path in tmp_path.glob("demo/notebooks/*") if "not finite" in path.read_text())
-    assert str(notebook) in capsys.readouterr().err
+    assert "mine: diverges" in (said := capsys.readouterr().err.splitlines()[-1]) and "not finite" in said
 
-    table = load("mine", tmp_path)["demo"].set_index("variant")
-    (metrics,) = tmp_path.glob("demo/*/metrics.json")
+    table = load("mine", tmp_path)["fashion"].set_index("variant")
+    (metrics,) = tmp_path.glob("fashion/*/metrics.json")
     score = json.loads(metrics.read_text())["all"]
     assert list(table.index) == ["MGCE", "classifier", "k-means"]
     assert table.loc["MGCE", "all"] == pytest.approx(score, abs=1e-4)
     assert table.loc["k-means", "n_categories"] == 10
-    assert {path.suffix for path in tmp_path.glob("figures/demo/mine.*")} == {".csv", ".png", ".pdf"}
-    assert f"| MGCE | {100 * score:.1f} |" in (tmp_path / "figures/mine.md").read_text("utf-8")
+    assert table.default.tolist() == [True, False, False]
+    assert {path.suffix for path in tmp_path.glob("figures/fashion/mine.*")} == {".csv", ".png", ".pdf"}
+    page = (tmp_path / "figures/mine.md").read_text("utf-8")
+    assert all(text in page for text in (f"| MGCE | {100 * score:.1f} |", "in grey.", "Does it win? Not shown"))
     assert f"MGCE & {100 * score:.1f} &" in (tmp_path / "figures/mine.tex").read_text("utf-8")
 
     del variants["diverges"]
-    finished = metrics.stat().st_mtime_ns
-    (tmp_path / "figures/demo/runs.jsonl").unlink()  # as a batch of the first release left it
+    shutil.rmtree(tmp_path / "fashion")  # the ledger is enough
+    (tmp_path / "figures/fashion/mine.csv").unlink()
     assert main(command) == 0
-    assert "0 are left" in capsys.readouterr().out
-    assert metrics.stat().st_mtime_ns == finished
-
-    shutil.rmtree(tmp_path / "demo")  # the ledger is enough, and is written again
-    (tmp_path / "figures/demo/mine.csv").unlink()
-    assert main(command) == 0
-    assert load("mine", tmp_path)["demo"].set_index("variant").equals(table)
-    assert not list(tmp_path.glob("demo/*/metrics.json"))
+    assert load("mine", tmp_path)["fashion"].set_index("variant").equals(table)
+    assert not (tmp_path / "fashion").exists()
 
 
-def test_a_batch_ends_with_the_courses_notebooks_on_its_results(tiny, tmp_path):
-    batch = plan(["case-study"], tmp_path, per_class=12, **tiny)
-    for job in batch.jobs.values():  # trained here, to save two kernels
-        model = MGCE(job.config).fit_dataset(batch.datasets["demo"], job.folder)
-        (file := score_file(job.folder, "infomap", False)).parent.mkdir(exist_ok=True)
-        file.write_text(json.dumps(read_out(model, batch.datasets["demo"], "infomap", False)))
-    runs = set(tmp_path.glob("demo/*/metrics.json"))
-    assert reproduce.reproduce(batch, lambda tasks: ((task, task({})) for task in tasks)) == []
-    assert sorted(path.name[:2] for path in tmp_path.glob("demo/notebooks/*")) == ["06", "07", "08"]
-    assert set(tmp_path.glob("demo/*/metrics.json")) == runs
-    assert (tmp_path / "figures/demo/case-study-images.png").exists()
-    trace = load("case-study-concepts", tmp_path)["demo"]
-    data = batch.datasets["demo"]
+def test_a_study_keeps_the_ledgers_further_seeds_and_a_folder_is_not_trained_again(run, tmp_path):
+    run(Study("Mine", None, {"frozen": {"epochs": 0}}), seeds=2)
+    both = Study("Mine", None, {"frozen": {"epochs": 0}, "small k": {"epochs": 0, "k": 5}})
+    assert run(both).groupby("variant").seed.agg(list).to_dict() == {"frozen": [0, 1], "small k": [0]}
+    assert len(run.done) == 1
+
+    finished = {file: file.stat().st_mtime_ns for file in tmp_path.glob("fashion/*/metrics.json")}
+    (tmp_path / "figures/fashion/runs.jsonl").unlink()
+    assert len(run(both, seeds=1)) == len(run.done) == 2
+    assert {file: file.stat().st_mtime_ns for file in tmp_path.glob("fashion/*/metrics.json")} == finished
+
+
+def test_the_case_study_counts_every_unlabelled_image_of_its_classes(run, tmp_path):
+    run("case-study")
+    assert (tmp_path / "figures/fashion/case-study-images.png").exists()
+    trace, data = load("case-study-concepts", tmp_path)["fashion"], load_dataset("fashion").cut(10)
+    assert trace["class"].nunique() == 3
     for name, counts in trace.groupby("class"):
         unlabelled = ((data.truth == data.classes.index(name)) & ~data.labelled).sum()
         assert set(counts.groupby(["epoch", "expert"]).images.sum()) == {unlabelled}
+
+
+def test_a_variant_chooses_its_split(run, tmp_path):
+    table = run(Study("Mine", None, {str(x): {"label_share": x} for x in (0.3, 0.8)}, "sweep"), epochs=0)
+    assert table.split.tolist() == ["label share 0.3", "label share 0.8"]
+    for share, folder in zip((0.3, 0.8), table.run, strict=True):
+        labelled = pd.read_csv(tmp_path / "fashion" / folder / "assignments.csv").status == "labelled"
+        assert labelled.sum() == load_dataset("fashion", label_share=share).cut(10).labelled.sum()
+    assert "several splits" in (tmp_path / "figures/mine.md").read_text("utf-8")
+
+
+def test_another_programs_features_are_a_row_and_new_ones_a_new_run(run, tmp_path):
+    data, file = load_dataset("fashion").cut(10), tmp_path / "mine.npy"
+    study = Study("Mine", None, {"Mine": {"features": str(file), "readout": "kmeans", "known_k": True}})
+    np.save(file, np.eye(10)[data.truth])
+    assert run(study)["all"].tolist() == [1]
+    assert "Mine: the features in mine.npy" in (tmp_path / "figures/mine.md").read_text("utf-8")
+    np.save(file, np.random.default_rng(0).normal(size=(100, 10)))
+    assert run(study)["all"][0] < 0.5
+
+    np.save(file, np.eye(10))
+    with pytest.raises(ValueError, match=r"variant 'Mine': .* has 10 rows, and fashion has 100"):
+        run(study)
+    assert not run.done
+
+
+def test_another_programs_clusters_are_scored_as_they_stand(run, tmp_path):
+    data, files = load_dataset("fashion").cut(10), [str(tmp_path / f"{seed}.csv") for seed in (0, 1)]
+    for file, clusters in zip(files, (data.truth, np.zeros(100, int)), strict=True):
+        pd.DataFrame({"path": data.paths, "category": clusters}).to_csv(file, index=False)
+    study = Study("Mine", None, {"Frozen": {"epochs": 0}, "Theirs": {"predictions": files}})
+    largest = np.bincount(data.truth[~data.labelled]).max() / (~data.labelled).sum()
+    assert run(study).query("variant == 'Theirs'")["all"].tolist() == pytest.approx([1, largest], abs=1e-4)
+    assert "Theirs: another program's clusters" in (tmp_path / "figures/mine.md").read_text("utf-8")
+
+    pd.read_csv(files[1])[:20].to_csv(files[1], index=False)
+    with pytest.raises(ValueError, match="study mine, variant 'Theirs'"):
+        run(study, seeds=2)
+    assert not run.done
 
 
 @pytest.mark.skipif(not shutil.which("slurmctld"), reason="the Slurm test needs Debian's slurm-wlm")
@@ -104,41 +177,13 @@ def test_a_job_array_on_a_real_slurm(flags, tmp_path):
     (script := tmp_path / "batch.py").write_text(
         "import sys\n"
         "from mgce import cli\n"
-        "from mgce.studies import catalogue, reproduce\n"
+        "from mgce.studies import catalogue\n"
         "catalogue.STUDIES['mine'] = catalogue.Study('Mine', None, {'frozen': {'epochs': 0}})\n"
-        "reproduce._closing_notebooks = lambda *_, **__: []\n"
         "sys.exit(cli.main())\n"
     )
-    batch = f"reproduce mine --datasets demo --out {tmp_path} --per-class 10 --seeds 2 --executor slurm"
+    batch = f"reproduce mine --datasets fashion --out {tmp_path} --per-class 10 --seeds 2 --executor slurm"
     slurm = Path(__file__).parents[2] / "scripts/one_node_slurm.sh"
     command = [slurm, sys.executable, script, *batch.split(), "--slurm", "cpus-per-task=1", "mem=2G", *flags]
     subprocess.run(command, check=True, timeout=400)
-    assert load("mine", tmp_path)["demo"].seed.tolist() == [0, 1]
+    assert load("mine", tmp_path)["fashion"].seed.tolist() == [0, 1]
     assert sorted(path.name[:3] for path in tmp_path.glob("logs/*_log.out")) == ["1_0", "1_1"]
-
-
-@pytest.mark.parametrize("study", STUDIES)
-def test_every_study_is_committed_for_cub_with_all_its_variants(study):
-    tables = load_study(study, "cub")
-    assert list(dict.fromkeys(tables[study].get("variant", []))) == list(STUDIES[study].variants)
-    assert ("quoted" if study == "frameworks" else "cub") in plot_study(study, tables).get_supxlabel()
-
-
-@pytest.mark.parametrize("study", sorted(set(STUDIES) - {"frameworks", "splits", "case-study", "plus", "beyond"}))
-def test_a_study_has_three_seeds_and_the_ledger_has_its_runs(study):
-    table, lines = load(study)["cub"], (figures_folder() / "cub/runs.jsonl").read_text("utf-8").splitlines()
-    scores = {entry["run"]: [s["all"] for s in entry["scores"].values()] for entry in map(json.loads, lines)}
-    assert set(table.groupby("variant").seed.nunique()) == {3}
-    assert all(min(abs(row.all - x) for x in scores[row.run]) < 1e-4 for row in table.itertuples())
-
-
-def test_the_papers_numbers_are_marked_as_quoted():
-    table = quoted("components").query("dataset == 'cub'")
-    assert list(table.variant) == list(STUDIES["components"].variants)
-    assert plot_quoted(table).get_suptitle().startswith("Not ours: quoted from arXiv 2509.26227")
-
-
-@pytest.mark.parametrize("study", STUDIES)
-def test_every_study_has_a_quoted_figure_or_says_that_it_has_none(study):
-    drawn = Evidence("cub").quoted(study).get_suptitle().startswith("Not ours")
-    assert drawn == (study in ("main", "components", "class-count", "heads", "experts"))

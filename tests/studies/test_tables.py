@@ -5,7 +5,7 @@ import pytest
 
 from mgce.studies.catalogue import Study
 from mgce.studies.plots import plot_study
-from mgce.studies.tables import latex, markdown, pages, summary
+from mgce.studies.tables import cells_of, latex, markdown, pages, summary
 from mgce.studies.verdicts import difference, verdict
 
 
@@ -19,7 +19,7 @@ def rows(variant, scores, dataset="birds", frozen=0.4):
 def test_a_table_has_percent_deviations_data_sets_as_columns_and_the_best_floor():
     table = pd.concat([rows("a", [0.5, 0.6, 0.7]), rows("b", [0.1] * 3, frozen=0.45), rows("a", [0.123], "cars")])
     assert summary(table).xs("All", axis=1, level=1).to_dict("index") == {
-        "Frozen (best)": {"birds": "45.0 ± 0.0", "cars": "40.0"},
+        "Before training": {"birds": "45.0 ± 0.0", "cars": "40.0"},
         "a": {"birds": "60.0 ± 10.0", "cars": "12.3"},
         "b": {"birds": "10.0 ± 0.0", "cars": "–"},
     }
@@ -40,21 +40,41 @@ def test_a_difference_is_paired_by_seed():
 @pytest.mark.parametrize(
     ("scores", "said"),
     [
-        ([0.54, 0.55, 0.56], "**holds** (+5.0 ± 2.5)"),
-        ([0.44, 0.45, 0.46], "**fails** (-5.0 ± 2.5)"),
-        ([0.50, 0.51, 0.52], "**bounded**: at most 3.5 points (+1.0 ± 2.5)"),
-        ([0.5, 0.5, 0.5], "**fails** (+0.0 ± 0.0)"),
-        ([0.9], "**not tested**, with one seed (+40.0)"),
+        ([0.54, 0.55, 0.56], "Yes, by 5.0 points (95% interval 2.5 to 7.5)."),
+        ([0.44, 0.45, 0.46], "No, that is worse by 5.0 points (95% interval 2.5 to 7.5)."),
+        ([0.50, 0.51, 0.52], "Not shown: the gap is +1.0 points (95% interval -1.5 to +3.5)."),
+        ([0.5, 0.5, 0.5], "Not shown: the gap is +0.0 points (95% interval +0.0 to +0.0)."),
+        ([0.9], "Not shown: one seed gives a gap of +40.0 points."),
     ],
 )
 def test_a_verdict(scores, said):
     assert verdict(pd.concat([rows("a", scores), rows("b", [0.5] * 3)]), "a", "b") == said
 
 
-@pytest.mark.parametrize(("plot", "along"), [("scores", "x"), ("sweep", "y"), ("gains", "x")])
+@pytest.mark.parametrize(("plot", "along"), [("scores", "x"), ("sweep", "y")])
 def test_a_figure_draws_the_floor_and_names_its_axes(plot, along):
     table = pd.concat([rows("0.1", [0.5, 0.6]), rows("1", [0.5, 0.6], frozen=0.45)], ignore_index=True)
     figure = plot_study("mine", {"mine": table}, Study("Mine", None, {}, plot, "η"))
     dashed = [line for ax in figure.axes for line in ax.lines if line.get_linestyle() == "--"]
     assert getattr(dashed[0], f"get_{along}data")()[0] == pytest.approx(45)
     assert all(ax.get_xlabel() not in ("", "value") for ax in figure.axes)
+
+
+@pytest.mark.parametrize(("plot", "along"), [("scores", 0), ("sweep", 1)])
+def test_one_seed_is_drawn_over_the_band_and_the_floor_of_the_default(plot, along):
+    default, other = rows("0.1", [0.5, 0.7, 0.6]).assign(default=True), rows("1", [0.9], frozen=0.45)
+    table = pd.concat([default, other.assign(default=False)], ignore_index=True)
+    ax = plot_study("mine", {"mine": table}, Study("Mine", None, {}, plot)).axes[0]
+    assert ax.patches[0].get_bbox().get_points()[:, along] == pytest.approx([50, 70])
+    assert summary(table).loc["Before training", ("birds", "All")] == "40.0 ± 0.0"
+
+
+def test_the_papers_numbers_stand_beside_ours_and_are_marked():
+    table = pd.concat([rows("MGCE, K given", [0.5, 0.7], "cub"), rows("Mine", [0.4], "cub")], ignore_index=True)
+    study = Study("Mine", None, {}, "beside")
+    assert cells_of(study, table).xs("All", axis=1, level=1)[1:].to_dict("index") == {
+        "MGCE, K given": {"cub": "60.0 ± 14.1", "cub, paper (quoted):": "70.4"},
+        "Mine": {"cub": "40.0", "cub, paper (quoted):": "–"},
+    }
+    said = plot_study("mine", {"mine": table}, study).get_supxlabel()
+    assert "Ours: cub" in said and "5 epochs" in said and "Paper: quoted" in said and "200 epochs" in said

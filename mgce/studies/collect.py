@@ -1,0 +1,99 @@
+"""A study's tidy tables, made from the ledger's lines."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mgce.data.benchmarks import BENCHMARKS
+from mgce.data.dataset import Dataset
+from mgce.runs.caption import describe_split
+from mgce.studies.ledger import Entry
+from mgce.studies.plan import Cell, Plan
+
+SETTING = ["recipe", "backbone", "image_size", "crop", "views", "epochs", "lr_warmup", "device", "precision"]
+
+
+def collect(plan: Plan, study: str, dataset: str, note: str = "") -> dict[str, pd.DataFrame]:
+    """By file name: a row per variant and seed, and what else the study's plot needs. Failed runs are left out."""
+    plot = plan.studies[study].plot
+    if plot in ("splits", "frameworks"):
+        return {study: splits(plan.datasets[dataset].data) if plot == "splits" else frameworks()}
+    cells = [cell for cell in plan.cells if (cell.study, cell.images.data.name) == (study, dataset)]
+    rows, curves, case = [], [], []
+    for cell in cells:
+        if cell.scores:
+            rows.append(_row(cell, cell.scores, note))
+        elif cell.job and (entry := plan.entry(cell.job)):
+            rows.append(_row(cell, _measured(cell, entry, cell.job.features), note))
+            curves.append(_curve(cell, entry))
+            case += _case(cell, entry) if plot == "case" and cell.job.case else []
+    if not rows or (plot == "case" and not case):
+        return {}
+
+    tables = {study: pd.DataFrame(rows)}
+    if plot == "dynamics":
+        tables[f"{study}-epochs"] = pd.concat(curves)
+    if plot == "case":
+        tables[f"{study}-concepts"] = pd.DataFrame(case)
+    return {name: table.round(4) for name, table in tables.items()}  # so a figure shows what the file holds
+
+
+def _whose(cell: Cell) -> dict[str, Any]:
+    return {"dataset": cell.images.data.name, "variant": cell.variant, "seed": cell.seed}
+
+
+def _row(cell: Cell, result: dict[str, Any], note: str) -> dict[str, Any]:
+    data, split = cell.images.data, describe_split(cell.images.data.split_options)
+    images = {"n_classes": data.n_classes, "n_images": len(data), "split": split}
+    about = {"default": cell.default, "source": result.get("source", ""), "note": note}
+    return _whose(cell) | {"k_given": cell.readout.known_k} | result | images | about
+
+
+def _measured(cell: Cell, entry: Entry, features: str | None) -> dict[str, Any]:
+    scores, run = entry["scores"][str(cell.readout)], {"seconds": entry["seconds"], "run": entry["run"]}
+    if features:
+        return scores | run | {"source": f"the features in {Path(features).name}, clustered by {cell.readout.name}"}
+    # Before training, a run is scored by its own clustering alone.
+    frozen = {f"frozen_{name}": x if cell.readout.name == "infomap" else None for name, x in entry["frozen"].items()}
+    setting = {name: (entry["config"] | entry["machine"]).get(name) for name in SETTING}
+    return scores | frozen | {"k": entry["k"]} | setting | {"backbone": Path(str(setting["backbone"])).name} | run
+
+
+def _curve(cell: Cell, entry: Entry) -> pd.DataFrame:
+    """Accuracy and the first expert's concepts, from the frozen features on."""
+    return pd.DataFrame(_whose(cell) | {"epoch": range(len(entry["curve"]["all"]))} | entry["curve"])
+
+
+def _case(cell: Cell, entry: Entry) -> Iterator[dict[str, Any]]:
+    """How many unlabelled images of each of three classes lie in each concept, per epoch and expert."""
+    for epoch, expert, n_concepts, accuracy, counts in entry["case"]["states"]:
+        state = {"dataset": cell.images.data.name, "seed": cell.seed, "epoch": epoch, "expert": expert}
+        state |= {"n_concepts": n_concepts, "accuracy": accuracy}
+        for name, own in zip(entry["case"]["classes"], counts, strict=True):
+            for concept, count in own:
+                yield state | {"class": name, "concept": concept, "images": count}
+
+
+def frameworks() -> pd.DataFrame:
+    """The paper's Table 1, quoted, and the method of ours that stands for each kind in the study `main`."""
+    rows = [
+        ("Parametric", False, False, False, "SimGCD"),
+        ("Static, non-parametric", True, False, False, "GCD"),
+        ("Dynamic, non-parametric", True, True, False, "DCCL, CMS"),
+        ("MGCE", True, True, True, "MGCE"),
+    ]
+    columns = ["Framework", "Trains without K", "Tests without K", "Several granularities", "In this package"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def splits(data: Dataset) -> pd.DataFrame:
+    published = BENCHMARKS[data.preset].published if data.preset in BENCHMARKS else (None, None)
+    parts = {"labelled": data.labelled, "unlabelled": ~data.labelled}
+    return pd.DataFrame(
+        {"dataset": data.name, "part": part, "classes": len(np.unique(data.truth[rows])), "images": rows.sum()}
+        | {"published_images": count}
+        for (part, rows), count in zip(parts.items(), published, strict=True)
+    )

@@ -1,0 +1,47 @@
+"""Rows of a study that come from another program: its table of clusters, or its features."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mgce.cluster.neighbours import unit
+from mgce.data.collection import Collection
+from mgce.data.dataset import Dataset
+from mgce.data.vectors import check_vectors
+from mgce.evaluation import errors
+from mgce.metrics import count_error
+from mgce.runs.inputs import Inputs
+
+
+def score_predictions(files: str | list[str], data: Dataset) -> list[dict[str, Any]]:
+    """A row of scores per table, which counts as a seed."""
+    rows = []
+    for file in files if isinstance(files, list | tuple) else [files]:
+        scores = errors.evaluate_table(file, data).scores
+        row = {name: scores[name] for name in ("all", "old", "new", "n_categories")}
+        row["count_error"] = count_error(row["n_categories"], data.n_classes)
+        rows.append(row | {"source": f"another program's clusters, from {Path(file).name}"})
+    return rows
+
+
+def read_features(file: str, data: Dataset) -> np.ndarray:
+    """[N, D] in the order of the data set's images."""
+    if Path(file).suffix.lower() != ".npy":
+        raise ValueError(f"features must be an .npy file, not {file}")
+    try:
+        features = check_vectors(np.load(file))
+    except EOFError:
+        raise ValueError(f"{file} is empty") from None
+    if len(features) != len(data):
+        raise ValueError(
+            f"{file} has {len(features):,} rows, and {data.name} has {len(data):,} training images: "
+            "it needs a row for each, in the order of `mgce split`"
+        )
+    return features
+
+
+def features_fingerprint(file: str, data: Dataset) -> str:
+    """As `MGCE.fit_vectors` will find it, so that new features in the same file are a new run."""
+    vectors = Collection.of_vectors(unit(read_features(file, data)), data.labels, data.paths)
+    return Inputs.of(vectors, [data.classes[c] for c in data.truth]).fingerprint
