@@ -15,13 +15,13 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 from torch import Tensor
 
-from mgce.cluster.estimator import SemiInfomap
+from mgce.cluster.neighbours import nearest, unit
 from mgce.config import resolve
 from mgce.data.benchmarks import load_dataset
 from mgce.data.dataset import Dataset
 from mgce.experts import prototypes
-from mgce.metrics import clustering_accuracy
-from mgce.model import MGCE
+from mgce.model import MGCE, OnEpoch
+from mgce.runs.caption import describe_setting
 from mgce.runs.folder import dataset_folder, is_finished
 from mgce.viz.style import Plot, caption
 
@@ -67,12 +67,14 @@ class Lesson:
         """No training: the backbone's features, Algorithm 1's k, and Semi-Infomap on them."""
         return self.run(epochs=0, k=self.config.k)
 
-    def run(self, **settings: Any) -> MGCE:
+    def run(self, on_epoch: OnEpoch | None = None, **settings: Any) -> MGCE:
         """Loaded if any notebook has finished these settings, else trained. k is the frozen run's."""
         model = MGCE(**self.settings | settings)
         if "k" not in settings and not is_finished(self.folder(model)):  # `mgce reproduce` leaves k on auto
             model = MGCE(**model.request | {"k": self.frozen.metrics_["k"]})
-        return model.fit_dataset(self.data, self.folder(model))
+        if is_finished(folder := self.folder(model)):
+            model = MGCE(**model.request | {"verbose": False})
+        return model.fit_dataset(self.data, folder, on_epoch=on_epoch)
 
     def folder(self, model: MGCE) -> Path:
         return dataset_folder(self.out.parent, resolve(model.request, len(self.data)), self.data)
@@ -94,17 +96,6 @@ class Lesson:
         share = len(self.few) / np.isin(self.data.truth, self.few.truth).sum()
         return max(round(self.frozen.metrics_["k"] * share), 4)
 
-    @cached_property
-    def hindsight(self) -> pd.DataFrame:
-        """Semi-Infomap's scores on the frozen features, at the chosen k and at others. No method may look at these."""
-        chosen, data, hidden, rows = self.frozen.metrics_["k"], self.data, ~self.data.labelled, []
-        for k in sorted({chosen, *(2**n for n in range(3, 9) if 2**n <= 4 * chosen)}):
-            found = SemiInfomap(k, self.config.threshold, random_state=self.config.seed)
-            clusters = found.fit_predict(self.frozen.embeddings_, data.y)[hidden]
-            accuracy = clustering_accuracy(data.truth[hidden], clusters, data.is_old[hidden])
-            rows.append({"k": k, **accuracy._asdict(), "clusters": found.n_clusters_})
-        return pd.DataFrame(rows)
-
     def show(
         self,
         figure: Plot,
@@ -118,17 +109,8 @@ class Lesson:
         `model` is the run that it was measured on, and `n_images` how many images it is about, if not all.
         """
         if model and not figure.get_supxlabel():
-            c = model.run_.manifest
-            training = f"{c['views']} views, {c['epochs']} epochs, K {'given' if c['n_categories'] else 'unknown'}"
-            part = f"{n_images:,} of " if n_images not in (None, len(self.data)) else ""
-            parts = (
-                f"{self.data.name} ({part}{len(self.data):,} images)",
-                f"{Path(c['backbone']).name} at {c['image_size']} px",
-                f"{c['recipe']} recipe, {training}" if c["epochs"] else "frozen (0 epochs)",
-                f"seed {c['seed']}",
-                c["device"],
-            )
-            caption(figure, " · ".join(parts))
+            part = "" if n_images in (None, len(self.data)) else f"{n_images:,} of the images · "
+            caption(figure, part + describe_setting(model.run_))
         (folder := self.out / "figures").mkdir(parents=True, exist_ok=True)
         figure.save(folder / name)
         if table is not None:
@@ -143,32 +125,13 @@ def scores(models: dict[str, MGCE]) -> pd.DataFrame:
     return table[["all", "old", "new", "names", "n_categories"]]
 
 
-def effect(change: str, before: MGCE, after: MGCE) -> str:
-    """A line on what a change does to All. The paper finds a gain for each of its parts: does this pair of runs?
-
-    With one seed, we count a gap only if it beats two measures of chance: how far either run's own All moves over its
-    last three epochs, and what it costs when one class splits in half.
-    """
-    gain, split = 100 * (after.metrics_["all"] - before.metrics_["all"]), 50 / after.metrics_["n_classes"]
-    swing = 100 * max(np.ptp(history(run)["all"].dropna().iloc[1:].tail(3).tolist() or [0]) for run in (before, after))
-    verdict = "a gain, as in the paper" if gain > 0 else "a loss, against the paper"
-    return (
-        f"- {change}: **{gain:+.1f}** points, {verdict if abs(gain) > max(swing, split) else 'too little to tell'}. "
-        f"The last epochs alone swing by {swing:.1f}, and one class that splits in half costs about {split:.1f}."
-    )
-
-
-def floor(lesson: Lesson, model: MGCE) -> str:
-    """Sentences on how much of a run's gain over the frozen features a better k would have brought with no training."""
-    best = lesson.hindsight.loc[lesson.hindsight["all"].idxmax()]
-    chosen, trained = lesson.frozen.metrics_["all"], model.metrics_["all"]
-    if best["all"] < chosen + 0.02:
-        return "The frozen score is a fair floor: no other k that we tried is 2 points better."
-    return (
-        f"**The frozen score flatters training**, because its k suits the frozen features badly. At k = {best.k:.0f}, "
-        f"which we know only with hindsight, they score {best['all']:.3f}. The trained run stands "
-        f"{100 * (trained - best['all']):+.1f} points from that."
-    )
+def shared_with_neighbours(data: Dataset, z: np.ndarray) -> pd.Series:
+    """The share of an image's ten nearest that have its class and, on the demo, its typeface and its colours."""
+    traits = pd.DataFrame({"class": data.truth})
+    if data.attributes is not None:
+        traits[["typeface", "paper colour", "ink colour"]] = data.attributes[["typeface", "colour", "ink"]].to_numpy()
+    neighbours = nearest(unit(z), 11).ids
+    return traits.apply(lambda trait: (trait.to_numpy()[neighbours] == trait.to_numpy()[:, None]).mean())
 
 
 def history(model: MGCE) -> pd.DataFrame:

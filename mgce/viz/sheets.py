@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from textwrap import fill
 
 import numpy as np
 import pandas as pd
@@ -36,39 +35,9 @@ def sheet(
     ax.tick_params(length=0)
 
 
-def _tag(ax: Axes, column: int, row: int, text: str, size: float) -> None:
+def tag(ax: Axes, column: int, row: int, text: str, size: float) -> None:
     box = {"facecolor": "white", "edgecolor": "none", "pad": 0.8}
     ax.text(column - 0.36, row - 0.36, text, fontsize=size, va="top", bbox=box, in_layout=False)
-
-
-@styled
-def plot_category(data: Dataset, assignments: pd.DataFrame, category: str, columns: int = 12) -> Plot:
-    """A category's surest and most doubtful unlabelled images, and its mistakes. "" is the outliers."""
-    members = assignments.assign(truth=data.truth, old=data.is_old)[assignments.category == category]
-    unlabelled = members[members.status != "labelled"].sort_values("confidence", ascending=False, kind="stable")
-    # A known category should hold the class of its name; a new one, its commonest class.
-    own = data.classes.index(category) if category in data.classes else members.truth.mode().min()
-    wrong = unlabelled[unlabelled.truth != own] if category else unlabelled[:0]
-    strips = {
-        "Surest": unlabelled[:columns],
-        "Most doubtful": unlabelled[columns:][::-1][:columns],
-        f"Mistakes: {len(wrong)} of {len(unlabelled)} unlabelled images": wrong[:columns],
-    }
-    figure, axes = canvas(4.9, 3)
-    for ax, (title, rows) in zip(axes, strips.items(), strict=True):
-        sheet(ax, [data.images[i] for i in rows.index], [OLD if old else NEW for old in rows.old], columns)
-        for place in np.flatnonzero(rows.index.isin(wrong.index)).tolist():
-            _tag(ax, place, 0, "✗", size=12)
-        names = [fill(short(data.classes[c], 26), 14) for c in rows.truth]
-        ax.set_xticks(range(len(rows)), names, fontsize=7)
-        ax.set_title(title if len(rows) else f"{title} (none to show)")
-    if category:
-        kind, share = "known" if category in data.classes else "new", (members.truth == own).mean()
-        made_of = f"{len(members)} images, {share:.0%} of them {short(data.classes[own], 30)}"
-        figure.suptitle(f"{short(category, 30)}: a {kind} category of {made_of}", color=LABELLED)
-    else:
-        figure.suptitle(f"Outliers: {len(members)} images", color=LABELLED)
-    return figure
 
 
 @styled
@@ -78,7 +47,7 @@ def plot_page(rows: pd.DataFrame, source: Path, category: str, columns: int = 10
     colours = {"labelled": LABELLED, "known": OLD, "new": NEW, "outlier": FAINT}
     sheet(ax, [source / path for path in rows.path], [colours[status] for status in rows.status], columns, side=96)
     for i, (status, confidence) in enumerate(zip(rows.status, rows.confidence, strict=True)):
-        _tag(ax, i % columns, i // columns, f"{i + 1} · {'label' if status == 'labelled' else f'{confidence:.2f}'}", 7)
+        tag(ax, i % columns, i // columns, f"{i + 1} · {'label' if status == 'labelled' else f'{confidence:.2f}'}", 7)
     ax.set_title(f"{short(category, 60) or 'No category'}: each image's number, and its confidence")
     return figure
 
@@ -94,7 +63,7 @@ def concept_sheet(ax: Axes, data: Dataset, classes: Sequence[int], concepts: np.
     shown = [order.index(c) if c >= 0 else -1 for c in concepts[rows]]
     sheet(ax, [data.images[i] for i in rows], cluster_colours(shown), max(columns, 1))
     for i, concept in enumerate(shown):
-        _tag(ax, i % columns, i // columns, chr(ord("A") + concept % 26) if concept >= 0 else "–", size=7)
+        tag(ax, i % columns, i // columns, chr(ord("A") + concept % 26) if concept >= 0 else "–", size=7)
     ax.set_yticks(range(len(classes)), [short(data.classes[c], 18) for c in classes])
 
 

@@ -1,5 +1,6 @@
 """The one look of every figure. The colours with a meaning are Paul Tol's, which suit colour-blind readers."""
 
+import textwrap
 from collections.abc import Callable, Sequence
 from functools import wraps
 from io import BytesIO
@@ -105,7 +106,8 @@ def canvas(height: float, rows: int = 1, columns: int = 1, **options: Any) -> tu
 @styled
 def caption(figure: Plot, text: str) -> Plot:
     """The line under a figure that says what it was measured on."""
-    figure.supxlabel(text, x=0.995, ha="right", fontsize=7.5, color=GREY)
+    lines = [textwrap.fill(line, int(17 * figure.get_figwidth())) for line in text.splitlines()]
+    figure.supxlabel("\n".join(lines), x=0.995, ha="right", fontsize=7.5, color=GREY)
     return figure
 
 

@@ -1,4 +1,4 @@
-"""The experts: their granularities, how their concepts line up, and how far they agree."""
+"""The experts: how their concepts nest, and how their prototypes line up."""
 
 from itertools import pairwise
 
@@ -8,33 +8,15 @@ from matplotlib.axes import Axes
 from torch import Tensor
 
 from mgce import losses
-from mgce.course.plots.graphs import log_k_axis
 from mgce.data.dataset import Dataset
 from mgce.studies.case import ROLES
-from mgce.viz.sheets import sheet
-from mgce.viz.style import EXPERTS, GREY, INK, MARKERS, NEW, OLD, SHADES, Plot, canvas, legend_below, short, styled
-
-MOST_CONCEPTS = 14  # that an axis can name
+from mgce.viz.style import EXPERTS, NEW, OLD, SHADES, Plot, canvas, legend_below, short, styled
 
 
 def concept_names(data: Dataset, concepts: np.ndarray) -> dict[int, str]:
     """Each concept by its commonest true class. For reading a plot only."""
     ids = np.unique(concepts[concepts >= 0])
     return {c: short(data.classes[np.bincount(data.truth[concepts == c]).argmax()], 20) for c in ids}
-
-
-@styled
-def plot_granularity(counts: pd.Series, ks: dict[str, int], true_k: int) -> Plot:
-    """The number of concepts at each k of the index, with the experts marked."""
-    figure, ax = canvas(3.2)
-    ax.plot(counts.index, counts, ".-", color=INK)
-    ax.axhline(true_k, color=GREY, linestyle=":", label="true K")
-    for name, k in ks.items():
-        ax.plot(k, counts[k], MARKERS[name], color=EXPERTS[name], markersize=11, label=f"{name}: k = {k}")
-    log_k_axis(ax, counts.index, "k")
-    ax.set(ylabel="concepts", ylim=(0, None))
-    ax.legend()
-    return figure
 
 
 @styled
@@ -80,49 +62,18 @@ def _ribbons(ax: Axes, x: int, table: pd.DataFrame) -> None:
 
 
 @styled
-def plot_alignment(data: Dataset, concepts: np.ndarray, mu: Tensor, title: str) -> Plot:
-    """Eq. 16, for the concepts that hold most of `data`. concepts [3, N], prototypes mu [3, C, D]"""
-    names = [concept_names(data, row) for row in concepts]
-    kept = [list(pd.Series(row[row >= 0]).value_counts().index[:MOST_CONCEPTS]) for row in concepts]
-    columns = sorted(kept[0], key=lambda c: names[0][c])
-    figure, axes = canvas(4.6, 1, 2)
-    for ax, name in zip(axes, ("fine", "coarse"), strict=True):
-        r = ROLES[name]
-        rows = sorted(kept[r], key=names[r].__getitem__)
-        matrix = losses.alignment_matrix(mu[r, rows], mu[0, columns]).numpy()
-        picture = ax.imshow(matrix if matrix.size else [[0]], cmap=SHADES, vmin=0, vmax=1, aspect="auto")
-        ax.set_xticks(range(len(columns)), [names[0][c] for c in columns], rotation=45, ha="right", fontsize=8)
-        ax.set_yticks(range(len(rows)), [names[r][c] for c in rows], fontsize=8)
-        ax.set_xlabel("base concepts", color=EXPERTS["base"])
-        ax.set_ylabel(f"{name} concepts", color=EXPERTS[name])
-    figure.suptitle(title)
+def plot_alignment(panels: dict[str, tuple[np.ndarray, Tensor]]) -> Plot:
+    """Eq. 16 from the fine to the base expert, for each run's concepts [3, N] and prototypes mu [3, C, D].
+
+    The rows are ordered by the base concept that holds most of their images, so a true dictionary is a diagonal.
+    """
+    figure, axes = canvas(4, 1, len(panels), squeeze=False)
+    for ax, (title, (concepts, mu)) in zip(axes[0], panels.items(), strict=True):
+        fine, base = (concepts[ROLES[name]] for name in ("fine", "base"))
+        shared = pd.crosstab(fine, base).drop(index=-1, columns=-1, errors="ignore")
+        rows = shared.idxmax(axis=1).sort_values().index if shared.size else []
+        matrix = losses.alignment_matrix(mu[ROLES["fine"], list(rows)], mu[ROLES["base"], list(shared.columns)])
+        picture = ax.imshow(matrix.numpy() if shared.size else [[0]], cmap=SHADES, vmin=0, vmax=1, aspect="auto")
+        ax.set(title=title, xlabel="base concepts", ylabel="fine concepts", xticks=[], yticks=[])
     figure.colorbar(picture, label="cosine (white: 0 or less)")
     return figure
-
-
-@styled
-def plot_distributions(
-    data: Dataset, concepts: np.ndarray, v: Tensor, mu: Tensor, live: Tensor, image: int, tau_c: float
-) -> Plot:
-    """One image under Eq. 17 (above) and, in the base expert's concepts, under Eq. 18 (below). v [3, N, D]"""
-    log_p = losses.log_distribution(v[:, [image]] @ mu.mT, live, tau_c)
-    log_q = losses.log_distribution(losses.align(log_p.exp(), mu, mu[:1]), live[:1], tau_c)
-    names = [concept_names(data, row) for row in concepts]
-    figure, axes = canvas(3.8, 2, 4, width_ratios=[0.7, 1, 1, 1])
-    sheet(axes[0, 0], [data.images[image]], [OLD if data.is_old[image] else NEW], 1)
-    axes[0, 0].set_title(short(data.classes[data.truth[image]], 18))
-    for column, (name, r) in enumerate(ROLES.items(), 1):
-        _top_bars(axes[0, column], log_p[r, 0], log_p[r, 0], names[r], name, f"{name}: Eq. 17")
-        if r:
-            divergence = losses.symmetric_kl(log_p[0, 0], log_q[r, 0])
-            _top_bars(axes[1, column], log_q[r, 0], log_p[0, 0], names[0], name, f"→ base: KL {divergence:.2f}")
-    for ax in axes[1, ::2]:
-        ax.axis("off")
-    return figure
-
-
-def _top_bars(ax: Axes, log_p: Tensor, rank_by: Tensor, names: dict[int, str], expert: str, title: str) -> None:
-    top = rank_by.argsort(descending=True)[: min(5, len(names))].tolist()
-    ax.barh(range(len(top)), log_p[top].exp().numpy(), color=EXPERTS[expert])
-    ax.set_yticks(range(len(top)), [short(names[c], 15) for c in top], fontsize=8)
-    ax.set(title=title, xlim=(0, 1), ylim=(4.5, -0.5), xticks=[0, 1])

@@ -1,15 +1,12 @@
 """The task: who is labelled, how clusters are scored, and where the features lie."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
-from sklearn.manifold import TSNE
+from PIL import Image
 
-from mgce.cluster.neighbours import unit
 from mgce.data.dataset import Dataset
 from mgce.metrics import clustering_accuracy, matched
 from mgce.viz.style import (
@@ -26,6 +23,7 @@ from mgce.viz.style import (
     short,
     styled,
 )
+from mgce.viz.thumbnails import thumbnail
 
 
 @styled
@@ -99,45 +97,26 @@ def accuracy_lines(ax: Axes, table: pd.DataFrame, x: str) -> None:
     legend_below(ax)
 
 
-def feature_maps(features: Sequence[np.ndarray] | np.ndarray, seed: int = 0) -> list[np.ndarray]:
-    """A t-SNE map [N, 2] of each [N, D]. Each starts from the one before, so that the eye can follow."""
-    maps: list[np.ndarray] = []
-    for x in features:
-        start = {"init": maps[-1], "early_exaggeration": 1} if maps else {}
-        tsne = TSNE(perplexity=min(30, (len(x) - 1) / 3), max_iter=500, random_state=seed, **start)
-        maps.append(tsne.fit_transform(unit(x.astype(np.float32))))
-    return maps
-
-
 @styled
 def plot_map(data: Dataset, xy: np.ndarray, clusters: np.ndarray, title: str) -> Plot:
-    """One map twice: by the truth, and by `clusters`."""
-    figure, (left, right) = canvas(4.4, 1, 2)
-    for name, rows, colour, marker in (
-        ("old", data.is_old & ~data.labelled, OLD, "o"),
-        ("new", ~data.is_old, NEW, "^"),
-        ("labelled", data.labelled, LABELLED, "s"),
-    ):
-        left.scatter(*xy[rows].T, s=14, color=colour, marker=marker, linewidths=0, alpha=0.8, label=name)
-    for c in np.unique(data.truth):
-        name_group(left, xy[data.truth == c], short(data.classes[c]))
-    legend_below(left, markerscale=2)
+    """One map xy [N, 2], from 0 to 1, twice: with the images, and with a colour per cluster.
 
-    ids, sizes = np.unique(clusters[clusters >= 0], return_counts=True)
-    shown = np.where(clusters >= 0, np.searchsorted(ids, clusters), -1)
-    right.scatter(*xy.T, s=14, color=cluster_colours(shown), linewidths=0)
-    for c in np.flatnonzero(sizes >= 5):
-        name_group(right, xy[shown == c], str(c + 1))
-    for ax, text in ((left, "The true classes"), (right, title)):
-        ax.set(title=text, xticks=[], yticks=[], frame_on=False, xmargin=0.14)  # room for names at the edge
+    A cluster has the colour of the class that it is matched with, so that a group keeps its colour from map to map.
+    """
+    figure, (left, right) = canvas(4.6, 1, 2)
+    side, page = 32, Image.new("RGB", (720, 640), "white")
+    corners = xy * np.subtract(page.size, side)
+    for image, (x, y) in zip(data.images, corners.astype(int).tolist(), strict=True):
+        page.paste(thumbnail(image, side, pad="white") or "white", (x, y, x + side, y + side))
+    left.imshow(page)
+
+    classes = np.unique(data.truth, return_inverse=True)[1]
+    correct = matched(classes, clusters) & (clusters >= 0)
+    colour = dict(zip(clusters[correct], classes[correct], strict=True))
+    unmatched = sorted(set(clusters) - set(colour) - {-1})
+    colour |= {cluster: data.n_classes + i for i, cluster in enumerate(unmatched)} | {-1: -1}
+    right.scatter(*(corners + side / 2).T, s=22, color=cluster_colours([colour[c] for c in clusters]), linewidths=0)
+    right.set(xlim=left.get_xlim(), ylim=left.get_ylim(), aspect="equal")
+    for ax, text in ((left, "The images"), (right, title)):
+        ax.set(title=text, xticks=[], yticks=[], frame_on=False)
     return figure
-
-
-def name_group(ax: Axes, xy: np.ndarray, name: str) -> None:
-    x, y = xy[np.linalg.norm(xy - np.median(xy, 0), axis=1).argmin()]
-    width, height = ax.dataLim.size
-    while any(abs(x - other.get_position()[0]) < 0.2 * width and abs(y - other.get_position()[1]) < 0.04 * height
-              for other in ax.texts):  # fmt: skip
-        y -= 0.02 * height  # step aside where two groups lie on each other
-    backing = {"boxstyle": "round,pad=0.12", "facecolor": "white", "edgecolor": "none", "alpha": 0.8}
-    ax.text(x, y, name, ha="center", va="center", fontsize=9, bbox=backing, in_layout=False)

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgb
 from matplotlib.patches import FancyArrowPatch, FancyBboxPatch, Polygon
-from PIL import Image, ImageOps
+from PIL import Image
 from scipy.spatial import ConvexHull, KDTree
 from scipy.special import softmax
 
@@ -34,17 +34,8 @@ from mgce.viz.style import (
 
 Point = tuple[float, float]
 
-# The cast: eight styles, two to a class and four to a family. Each is a class of the demo, and four of its images.
-_STYLES = (
-    ("heeled", "Sandal", (1, 16, 17, 19)),
-    ("flat", "Sandal", (3, 6, 12, 28)),
-    ("low", "Sneaker", (0, 7, 12, 27)),
-    ("high-top", "Sneaker", (2, 14, 24, 22)),
-    ("sleeves", "T-shirt", (4, 10, 23, 17)),
-    ("sleeveless", "T-shirt", (2, 9, 27, 21)),
-    ("sleeves", "Dress", (2, 5, 29, 14)),
-    ("sleeveless", "Dress", (8, 9, 25, 20)),
-)
+# The cast: eight styles, two to a class and four to a family. A style's picture is one of its class's in the demo.
+_CLASSES = ("capital C", "capital G", "small a", "small g")
 _STYLE_OF = np.arange(32) // 4
 _COLOURS = [CLUSTERS[c] for c in (0, 4, 2, 7)]  # of four concepts
 
@@ -78,52 +69,6 @@ def draw_problem(data: Dataset) -> Plot:
 
 
 @styled
-def draw_progress() -> Plot:
-    """Fig. 2 (a): as the features improve, a few broad concepts split into more."""
-    figure, ax = _board(2.75)
-    stages = (
-        ("Early: two broad concepts", (0.22, 0.22), [0, 0, 2, 2]),
-        ("Later: one has split", (0.56, 0.22), [0, 1, 2, 2]),
-        ("At the end: one for each class", (0.56, 0.56), [0, 1, 2, 3]),
-    )
-    for stage, (title, apart, concepts) in enumerate(stages):
-        x = 1.5 + 3.5 * stage
-        ax.text(x, 2.55, title, ha="center", weight="bold")
-        centres = np.array([(x + 1.4 * (c // 2 - 0.5), 1.2 + apart[c // 2] * (1 - 2 * (c % 2))) for c in range(4)])
-        for concept in set(concepts):
-            own = centres[np.equal(concepts, concept)]
-            _box(ax, tuple(own.mean(0)), 1.16, np.ptp(own[:, 1]) + 0.76, _COLOURS[concept])
-        for style in range(8):
-            _image(ax, centres[style // 2] + (0.46 * (style % 2 - 0.5), 0), _picture(style), 0.42)
-        if stage:
-            _arrow(ax, (x - 2.1, 1.2), (x - 1.4, 1.2), "train", (0, 0.15))
-    return figure
-
-
-@styled
-def draw_granularities() -> Plot:
-    """Fig. 2 (b): the same images, grouped at three scales."""
-    figure, ax = _board(2.75)
-    xs = np.array([0.8 + 1.08 * (s % 2) + 2.32 * (s // 2 % 2) + 5 * (s // 4) for s in range(8)])
-    levels = (
-        ("coarse", ["shoes", "clothes"], 0.69, 2.2),
-        ("base", [name for _, name, _ in _STYLES[::2]], 0.585, 1.72),
-        ("fine", [style for style, _, _ in _STYLES], 0.5, 1.24),
-    )
-    for level, (expert, names, pad, height) in enumerate(levels):
-        bottom, colour = 0.05 + 0.1 * level, EXPERTS[expert]
-        for name, group in zip(names, xs.reshape(len(names), -1), strict=True):
-            _box(ax, (group.mean(), bottom + height / 2), np.ptp(group) + 2 * pad - 0.02 * level, height, colour)
-            _say(ax, (group.mean(), bottom + height - 0.17), name, colour, size=11 - level, weight="bold")
-        meaning = f"{expert}: {len(names)} {('families', 'classes', 'styles')[level]}"
-        _say(ax, (2.5 + 2.5 * level, 2.52), meaning, colour, size=11, weight="bold")
-    for style, x in enumerate(xs):
-        for i in range(4):
-            _image(ax, (x + 0.44 * (i % 2 - 0.5), 0.52 + 0.44 * (i // 2)), _picture(style, i), 0.42)
-    return figure
-
-
-@styled
 def draw_loop() -> Plot:
     """Fig. 2 (c): concept generation and representation learning take turns."""
     figure, ax = _board(5.3)
@@ -153,7 +98,7 @@ def draw_loop() -> Plot:
     ax.text(3.05, 2.15, "At every step: learn, at two levels", weight="bold")
     view = _picture(2, 2)
     _image(ax, (4.5, 1.55), view, 0.5)
-    _image(ax, (3.45, 1.55), ImageOps.mirror(view.crop((1, 3, 24, 26))), 0.5)
+    _image(ax, (3.45, 1.55), view.crop((2, 12, 52, 62)), 0.5)
     _arrow(ax, (4.22, 1.55), (3.73, 1.55), "pull", (0, 0.16), base, "<|-|>")
     for place, style in (((5.7, 1.7), 4), ((5.5, 0.95), 0), ((4.5, 0.68), 2)):
         _image(ax, place, _picture(style), 0.36)
@@ -190,7 +135,7 @@ def draw_framework() -> Plot:
         (8.6, "Collaboration (Eq. 16-19)"),
     ):
         _say(ax, (x, 5.68), title, size=10, weight="bold")
-    # Each expert's belief about one image, a low sneaker, from how far its concepts' places are from the image's.
+    # Each expert's belief about one image, from how far its concepts' places are from the image's.
     places = _points((0, 0), (2, 1))
     prototypes = {}
     for name, y, k, size, text in (
@@ -230,7 +175,7 @@ def draw_framework() -> Plot:
     _arrow(ax, (2.0, 2.05), (3.0, 0.5), bend=0.4)
     view = _picture(2, 2)
     _image(ax, (3.38, 0.5), view, 0.46)
-    _image(ax, (4.3, 0.5), ImageOps.mirror(view.crop((1, 3, 24, 26))), 0.46)
+    _image(ax, (4.3, 0.5), view.crop((2, 12, 52, 62)), 0.46)
     _arrow(ax, (3.63, 0.5), (4.05, 0.5), colour=EXPERTS["base"], style="<|-|>")
     _say(ax, (5.65, 0.5), "Instance loss (Eq. 1-5):\nviews and labels")
     _say(ax, (8.45, 0.5), "Eq. 20: instance\n+ α (concept + collaboration)", size=10, weight="bold")
@@ -243,8 +188,9 @@ def _demo() -> Dataset:
 
 
 def _picture(style: int, number: int = 0) -> Image.Image:
-    (_, name, numbers), demo = _STYLES[style], _demo()
-    return read_image(demo.images[np.flatnonzero(demo.truth == demo.classes.index(name))[numbers[number]]])
+    demo = _demo()
+    rows = np.flatnonzero(demo.truth == demo.classes.index(_CLASSES[style // 2]))
+    return read_image(demo.images[rows[style + number]])
 
 
 def _points(centre: Point, size: Point) -> np.ndarray:

@@ -1,68 +1,33 @@
-"""Training: what its temperatures and its memory do, and how a run went."""
+"""Training: what a temperature does, and how a run went."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-import seaborn as sns
-import torch
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
+from scipy.special import softmax
 
-from mgce.cluster.neighbours import unit
 from mgce.course.plots.problem import accuracy_lines
 from mgce.data.dataset import Dataset
-from mgce.experts import update_memory
-from mgce.viz.style import EXPERTS, FAINT, GREY, INK, MARKERS, NEW, OLD, Plot, canvas, legend_below, styled
+from mgce.viz.style import CLUSTERS, EXPERTS, FAINT, GREY, INK, MARKERS, NEW, OLD, Plot, canvas, legend_below, styled
 
 
 @styled
-def plot_temperatures(data: Dataset, z: np.ndarray, concepts: np.ndarray, image: int, tau: float, tau_c: float) -> Plot:
-    """Whom one image is pushed from: the softmax of Eq. 1 over a batch, and of Eq. 11 over the prototypes."""
-    x = unit(z)
-    others = np.random.default_rng(0).permutation(np.delete(np.arange(len(x)), image))
+def plot_temperature(data: Dataset, z: np.ndarray, image: int, tau: float) -> Plot:
+    """Whom Eq. 1 pushes one image from: its softmax over a batch. z [N, D] of unit length"""
+    others = np.random.default_rng(0).permutation(np.delete(np.arange(len(z)), image))
     classmates = others[data.truth[others] == data.truth[image]]
     others = pd.unique(np.r_[classmates[:3], others])[:127]  # a few for certain, however many classes there are
-    mu = unit(np.stack([x[concepts == c].mean(0) for c in np.unique(concepts[concepts >= 0])] or [x.mean(0)]))
-    figure, (left, right) = canvas(3.4, 1, 2, width_ratios=[3, 2])
-    for ax, cosine, temperature, marked, names in (
-        (left, x[others] @ x[image], tau, data.truth[others] == data.truth[image], ("its class", "other classes")),
-        (right, mu @ x[image], tau_c, np.unique(concepts[concepts >= 0]) == concepts[image], ("its concept", "others")),
-    ):
-        order = np.argsort(-cosine)
-        share = torch.from_numpy(cosine[order] / temperature).softmax(0).numpy()
-        marked = marked[order] if len(marked) else np.zeros(1, bool)
-        for rows, colour, name in zip((marked, ~marked), (INK, FAINT), names, strict=True):
-            label = f"{name}: {share[rows].sum():.0%}"
-            ax.stairs(share * rows, np.arange(len(share) + 1) + 0.5, fill=True, color=colour, label=label)
-        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-        ax.legend(loc="upper right")
-        ax.set(ylabel="share of the softmax", ylim=(0, min(1.35 * share.max(), 1.02)))
-    left.set(title=f"Eq. 1 at τ = {tau:g}", xlabel="the other images of a batch, nearest first")
-    right.set(title=f"Eq. 11 at τc = {tau_c:g}", xlabel="the nearest prototypes", xlim=(0.3, min(len(mu), 20) + 0.7))
-    return figure
-
-
-@styled
-def plot_memory(members: np.ndarray, eta: float, updates: int = 40) -> Plot:
-    """A prototype starts as the mean of one concept's vectors [n, D], and then takes them in one by one."""
-    v = torch.from_numpy(unit(members))
-    path = [torch.nn.functional.normalize(v.mean(0), dim=0)]
-    for i in np.random.default_rng(0).integers(len(v), size=updates):
-        path.append(
-            update_memory(path[-1][None, None], v[i][None, None], torch.zeros(1, 1, dtype=torch.long), eta)[0, 0]
-        )
-    mu = torch.stack(path)
-    plane = torch.linalg.svd(v - v.mean(0), full_matrices=False).Vh[:2].T
-    figure, (left, right) = canvas(3.4, 1, 2)
-    left.scatter(*(v @ plane).T.numpy(), s=18, color=FAINT, label="the concept's images")
-    left.plot(*(mu @ plane).T.numpy(), ".-", color=EXPERTS["base"], linewidth=0.9, label="its prototype")
-    left.set(title=f"{updates} updates at η = {eta:g}", xticks=[], yticks=[], frame_on=False)
-    legend_below(left)
-    right.plot((mu @ mu[0]).numpy(), ".-", color=EXPERTS["base"])
-    right.axhline(float((v @ mu[0]).mean()), color=GREY, linestyle=":", label="a typical single image")
-    right.set(xlabel="update", ylabel="cosine with the concept's mean", ylim=(float((v @ mu[0]).min()) - 0.02, 1.01))
-    right.legend(loc="lower right")
+    others = others[np.argsort(-z[others] @ z[image])]
+    share, same = softmax(z[others] @ z[image] / tau), data.truth[others] == data.truth[image]
+    figure, ax = canvas(2.8)
+    for rows, colour, name in ((same, INK, "its own class"), (~same, FAINT, "other classes")):
+        label = f"{name}, {rows.sum()} images: {share[rows].sum():.0%} of the push"
+        ax.stairs(share * rows, np.arange(len(share) + 1) + 0.5, fill=True, color=colour, label=label)
+    ax.legend(loc="upper right")
+    ax.set(title=f"τ = {tau:g}", xlabel="the other images of a batch, nearest first", ylabel="share of the softmax")
+    ax.set_ylim(0, min(1.5 * share.max(), 1.02))
     return figure
 
 
@@ -125,14 +90,13 @@ def plot_confidence(confidence: pd.Series, right: np.ndarray | None = None) -> P
 
 
 @styled
-def plot_comparison(table: pd.DataFrame) -> Plot:
-    """Bars for a table with a row per method and the columns all, old and new."""
-    tidy = table[["all", "old", "new"]].astype(float).rename(columns=str.title).rename_axis("method").reset_index()
-    figure, ax = canvas(3.2)
-    colours = {"All": INK, "Old": OLD, "New": NEW}
-    sns.barplot(tidy.melt("method"), x="method", y="value", hue="variable", palette=colours, saturation=1, ax=ax)
+def plot_bars(table: pd.DataFrame, what: str) -> Plot:
+    """A group of bars per row of shares, and a colour per column."""
+    figure, ax = canvas(3)
+    table.astype(float).plot.bar(ax=ax, rot=0, width=0.8, color=[INK, OLD, NEW] if "Old" in table else CLUSTERS)
     for bars in ax.containers:
-        ax.bar_label(bars, fmt="%.3f", fontsize=8)
-    ax.set(xlabel="", ylabel="accuracy, unlabelled images", ylim=(0, 1.08))
+        ax.bar_label(bars, fmt="{:.0%}", fontsize=8)
+    ax.set(xlabel="", ylabel=what, ylim=(0, 1.08))
+    ax.yaxis.set_major_formatter("{x:.0%}")
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
     return figure

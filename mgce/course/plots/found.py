@@ -1,0 +1,82 @@
+"""What a run found, shown by the images themselves."""
+
+from collections.abc import Sequence
+from textwrap import fill
+
+import numpy as np
+import pandas as pd
+
+from mgce.data.dataset import Dataset
+from mgce.runs.caption import describe_setting
+from mgce.runs.folder import Run
+from mgce.viz.sheets import sheet, tag
+from mgce.viz.style import INK, NEW, OLD, Plot, canvas, caption, short, styled
+
+WRONG = "#CC0011"
+TILES = 20  # across a figure
+
+
+@styled
+def plot_groups(data: Dataset, panels: dict[str, np.ndarray], anchors: Sequence[int]) -> Plot:
+    """A panel per clustering [N]. A row is an anchor image, and then a random sample of its cluster."""
+    columns = TILES // len(panels)
+    figure, axes = canvas(0.43 * len(anchors) + 1.1, 1, len(panels), squeeze=False)
+    for ax, (title, clusters) in zip(axes[0], panels.items(), strict=True):
+        images, colours, sizes = [], [], []
+        for row, anchor in enumerate(anchors):
+            members = np.flatnonzero((clusters == clusters[anchor]) & (clusters >= 0))
+            sample = np.random.default_rng(0).permutation(members[members != anchor])[: columns - 1]
+            wrong = data.truth[sample] != data.truth[anchor]
+            blanks = columns - 1 - len(sample)
+            images += [data.images[i] for i in (anchor, *sample[~wrong], *sample[wrong])]
+            images += [np.full((1, 1, 3), 255, np.uint8)] * blanks
+            colours += [INK, *np.where(np.sort(wrong), WRONG, "white"), *["white"] * blanks]
+            sizes.append(str(len(members) or "–"))
+            for column in 1 + np.flatnonzero(np.sort(wrong)):
+                tag(ax, column, row, "✗", size=7)
+        sheet(ax, images, colours, columns, side=64)
+        ax.set_title(title, fontsize=10)
+        ax.secondary_yaxis("right", frame_on=False).set_ticks(range(len(anchors)), sizes, fontsize=8)
+        ax.child_axes[0].tick_params(length=0)
+    axes[0, 0].set_yticks(range(len(anchors)), [short(data.classes[data.truth[i]], 16) for i in anchors])
+    for anchor, name in zip(anchors, axes[0, 0].get_yticklabels(), strict=True):
+        name.set_color(OLD if data.is_old[anchor] else NEW)
+    figure.suptitle("A row: one image, a sample of its group (✗ is another class), and the group's size", size=10)
+    return figure
+
+
+def plot_found(data: Dataset, run: Run) -> Plot:
+    """Before and after training, for the first unlabelled image of three known classes and of five new ones."""
+    anchors = []
+    for kind, count in ((data.is_old, 3), (~data.is_old, 5)):
+        rows = np.flatnonzero(kind & ~data.labelled)
+        firsts = rows[np.unique(data.truth[rows], return_index=True)[1]]
+        anchors += [part[0] for part in np.array_split(firsts, count) if len(part)]
+    concepts, metrics = run.trace["concepts"][:, 0], run.metrics
+    panels = {
+        f"Before training: {metrics['frozen_all']:.0%} sorted correctly": concepts[0],
+        f"After: {metrics['all']:.0%}. Orange classes had no label": concepts[-1],
+    }
+    return caption(plot_groups(data, panels, anchors), describe_setting(run))
+
+
+@styled
+def plot_category(data: Dataset, assignments: pd.DataFrame, category: str, columns: int = 12) -> Plot:
+    """A category's surest and most doubtful unlabelled images, and its mistakes. "" is the outliers."""
+    members = assignments.assign(truth=data.truth, old=data.is_old)[assignments.category == category]
+    unlabelled = members[members.status != "labelled"].sort_values("confidence", ascending=False, kind="stable")
+    # A known category should hold the class of its name; a new one, its commonest class.
+    own = data.classes.index(category) if category in data.classes else unlabelled.truth.mode().min()
+    wrong = unlabelled[unlabelled.truth != own] if category else unlabelled[:0]
+    strips = {"Surest": unlabelled[:columns], "Most doubtful": unlabelled[columns:][::-1][:columns], "Mistakes": wrong}
+    figure, axes = canvas(4.7, 3)
+    for ax, (title, rows) in zip(axes, strips.items(), strict=True):
+        rows = rows[:columns]
+        sheet(ax, [data.images[i] for i in rows.index], [OLD if old else NEW for old in rows.old], columns, side=64)
+        for place in np.flatnonzero(rows.index.isin(wrong.index)):
+            tag(ax, place, 0, "✗", size=12)
+        ax.set_xticks(range(len(rows)), [fill(short(data.classes[c], 26), 14) for c in rows.truth], fontsize=7)
+        ax.set_title(title if len(rows) else f"{title}: none")
+    mistakes = f", of which {len(wrong)} are not {short(data.classes[own], 30)}" if category else ""
+    figure.suptitle(f"{short(category, 30) or 'Outliers'}: {len(unlabelled)} unlabelled images{mistakes}")
+    return figure
