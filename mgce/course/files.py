@@ -1,4 +1,4 @@
-"""The notebooks as files: copying them out of the package, and exporting them as HTML."""
+"""The notebooks as files: copying them out of the package, for a teacher or a student, and exporting them as HTML."""
 
 import re
 import shutil
@@ -16,12 +16,13 @@ TEMPLATE = """{% extends 'index.html.j2' %}
 .jp-RenderedMarkdown pre { font: 13px monospace; white-space: pre-wrap }
 details { margin: 0 0 1em 5em; font: 14px sans-serif }
 </style>{% endblock html_head_css %}
-{% block codecell %}{% if 'solution' in cell.metadata.get('tags', []) %}
-<details><summary>Solution</summary>{{ super() }}</details>
+{% block codecell %}{% if 'answer' in cell.metadata.get('tags', []) %}
+<details><summary>Answer</summary>{{ super() }}</details>
 {% else %}{{ super() }}{% endif %}{% endblock codecell %}"""
+SOLUTION = re.compile(r"^( *)### BEGIN SOLUTION$.*?### END SOLUTION$", re.M | re.S)  # nbgrader's markers
 
 
-def copy_notebooks(folder: Path) -> dict[Path, bool]:
+def copy_notebooks(folder: Path, student: bool = False) -> dict[Path, bool]:
     """The place in `folder` of each notebook and of each Python file beside them, and whether it was written.
 
     A file that exists is left alone.
@@ -31,9 +32,25 @@ def copy_notebooks(folder: Path) -> dict[Path, bool]:
     for file in (*notebooks(), *sorted(notebooks()[0].parent.glob("*.py"))):
         target = folder / file.name
         written[target] = not (target.exists() or target.is_symlink())
-        if written[target]:
+        if written[target] and student and file.suffix == ".ipynb":
+            nbformat.write(without_solutions(file), target)
+        elif written[target]:
             shutil.copyfile(file, target)
     return written
+
+
+def without_solutions(notebook: Path) -> nbformat.NotebookNode:
+    """A student's copy. It has no outputs, and its cells keep the marks by which nbgrader grades them."""
+    content = nbformat.read(notebook, 4)
+    content.metadata.pop("outputs_of_code", None)
+    for cell in content.cells:
+        if cell.cell_type == "code":
+            cell.outputs, cell.execution_count = [], None
+            cell.source, to_write = SOLUTION.subn(r"\1# YOUR CODE HERE\n\1raise NotImplementedError()", cell.source)
+            if to_write:  # unfold it, for JupyterLab and for Colab
+                cell.metadata.pop("jupyter", None)
+                cell.metadata.pop("cellView", None)
+    return content
 
 
 def with_answers(notebook: Path) -> nbformat.NotebookNode:
@@ -46,7 +63,7 @@ def with_answers(notebook: Path) -> nbformat.NotebookNode:
 
 
 def to_html(notebook: Path) -> str:
-    """An executed notebook as a page, with its solutions folded. Widgets need a kernel, so their stills remain."""
+    """An executed notebook as a page, with its answers folded. Widgets need a kernel, so their stills remain."""
     content = nbformat.read(notebook, 4)
     content.metadata.pop("widgets", None)
     for cell in content.cells:
@@ -55,6 +72,8 @@ def to_html(notebook: Path) -> str:
                 cell.source = cell.source.replace(f"({other.name})", f"({other.stem}.html)")
         elif cell.cell_type == "code":
             cell.outputs = [output for output in cell.outputs if not _is_progress_bar(output)]
+            if cell.metadata.get("jupyter", {}).get("source_hidden") and "answer" not in cell.metadata.get("tags", []):
+                cell.metadata.transient = {"remove_source": True}
     exporter = HTMLExporter(extra_loaders=[DictLoader({"course": TEMPLATE})], template_file="course")
     return exporter.from_notebook_node(content, {"metadata": {"name": notebook.stem}})[0]
 

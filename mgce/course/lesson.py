@@ -19,6 +19,7 @@ from mgce.cluster.neighbours import nearest, unit
 from mgce.config import resolve
 from mgce.data.benchmarks import load_dataset
 from mgce.data.dataset import Dataset
+from mgce.data.split_options import SPLIT_OPTIONS
 from mgce.experts import prototypes
 from mgce.model import MGCE, OnEpoch
 from mgce.runs.caption import describe_setting
@@ -26,15 +27,14 @@ from mgce.runs.folder import dataset_folder, is_finished
 from mgce.viz.style import Plot, caption
 
 FOCUS_CLASSES, FOCUS_IMAGES = 5, 60  # old classes and as many new ones; images of each
-_SPLIT = ("known", "known_share", "label_share", "test_share", "split_seed")
-PARAMETERS = ("dataset", "data", "backbone", "image_size", "epochs", "seed", "out", "per_class", "class_share", *_SPLIT)
+PARAMETERS = ("dataset", "data", "backbone", "image_size", "epochs", "seed", "out", "per_class", "class_share")
 
 
 class Lesson:
     """`dataset` is a benchmark's name, or a folder with a subfolder per class. None is a setting's default.
 
-    `per_class` and `class_share` cut the data set down. `load_dataset`'s options choose the split, where `known` may
-    also be text with commas. Any other `Config` field applies to all of the lesson's runs.
+    `per_class` and `class_share` cut the data set down. `load_dataset`'s options choose the split. Any other
+    `Config` field applies to all of the lesson's runs.
     """
 
     def __init__(
@@ -49,10 +49,8 @@ class Lesson:
         class_share: float | None = None,
         **settings: Any,
     ) -> None:
-        split = {name: settings.pop(name, None) for name in _SPLIT}
-        if isinstance(split["known"], str | int):  # papermill's -p gives no list, and makes a number of "7"
-            split["known"] = [name.strip() for name in str(split["known"]).split(",")]
-        self.data = load_dataset(str(dataset), data, **split).cut(per_class, class_share)
+        split = {name: settings.pop(name, None) for name in SPLIT_OPTIONS}
+        self.data = load_dataset(dataset, data, **split).cut(per_class, class_share)
         given = {"preset": self.data.preset, "backbone": backbone, "epochs": epochs, "seed": seed, "report": False}
         self.settings: dict[str, Any] = {name: value for name, value in (given | settings).items() if value is not None}
         self.config, self.out = resolve(self.settings, len(self.data)), Path(out).expanduser() / self.data.name
@@ -60,7 +58,7 @@ class Lesson:
     @classmethod
     def from_parameters(cls, variables: dict[str, Any], **settings: Any) -> Self:
         """From a notebook's `globals()`, which hold its parameters."""
-        return cls(**{name: variables[name] for name in PARAMETERS if name in variables} | settings)
+        return cls(**{name: variables[name] for name in (*PARAMETERS, *SPLIT_OPTIONS) if name in variables} | settings)
 
     @cached_property
     def frozen(self) -> MGCE:
@@ -96,6 +94,11 @@ class Lesson:
         share = len(self.few) / np.isin(self.data.truth, self.few.truth).sum()
         return max(round(self.frozen.metrics_["k"] * share), 4)
 
+    def captioned(self, figure: Plot, model: MGCE, n_images: int | None = None) -> Plot:
+        """With the setting of the run that it was measured on, and how many images it is about, if not all."""
+        part = "" if n_images in (None, len(self.data)) else f"{n_images:,} of the images · "
+        return caption(figure, part + describe_setting(model.run_))
+
     def show(
         self,
         figure: Plot,
@@ -104,13 +107,9 @@ class Lesson:
         table: pd.DataFrame | None = None,
         n_images: int | None = None,
     ) -> None:
-        """Display a figure and save it, with `table` beside it.
-
-        `model` is the run that it was measured on, and `n_images` how many images it is about, if not all.
-        """
+        """Display a figure and save it, with `table` beside it. `model` and `n_images` are for its caption."""
         if model and not figure.get_supxlabel():
-            part = "" if n_images in (None, len(self.data)) else f"{n_images:,} of the images · "
-            caption(figure, part + describe_setting(model.run_))
+            self.captioned(figure, model, n_images)
         (folder := self.out / "figures").mkdir(parents=True, exist_ok=True)
         figure.save(folder / name)
         if table is not None:
@@ -123,6 +122,10 @@ def scores(models: dict[str, MGCE]) -> pd.DataFrame:
     """A row of results per run."""
     table = pd.DataFrame([model.metrics_ for model in models.values()], pd.Index(list(models), name="method"))
     return table[["all", "old", "new", "names", "n_categories"]]
+
+
+def accuracies(models: dict[str, MGCE]) -> pd.DataFrame:
+    return scores(models)[["all", "old", "new"]].rename(columns=str.title)
 
 
 def shared_with_neighbours(data: Dataset, z: np.ndarray) -> pd.Series:
