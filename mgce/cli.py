@@ -47,8 +47,8 @@ def build_parser() -> Parser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     demo = commands.add_parser("demo", help="train on the embedded images", usage="mgce demo [--out DIR] [settings]")
-    demo.add_argument("--out", metavar="DIR", help="the run folder; without it nothing is saved")
-    demo.set_defaults(command=run_train, dataset="demo", data=None)
+    demo.add_argument("--out", metavar="DIR", help="the run folder; without it only a picture is saved, here")
+    demo.set_defaults(command=run_train, dataset="demo", data=None, picture=True)
 
     usage = "mgce train NAME_OR_FOLDER [--data DIR] --out DIR [--known-k] [split] [settings]"
     train = commands.add_parser("train", help="train on a benchmark, under the paper's protocol", usage=usage)
@@ -127,6 +127,7 @@ def build_parser() -> Parser:
 
     notebooks = commands.add_parser("notebooks", help="copy the course into a folder, overwriting nothing")
     notebooks.add_argument("folder", metavar="DIR", type=Path)
+    notebooks.add_argument("--student", action="store_true", help="without solutions and outputs, to hand to a class")
     notebooks.set_defaults(command=run_notebooks)
 
     course = commands.add_parser("course", help="run the course and export it as HTML")
@@ -179,7 +180,9 @@ def explain(setting: str) -> str:
     return field.description + ("" if field.default is None else f" [{field.default}]")
 
 
-def run_train(dataset: str, data: str | None, out: str | None, known_k: bool, **settings: Any) -> None:
+def run_train(
+    dataset: str, data: str | None, out: str | None, known_k: bool, picture: bool = False, **settings: Any
+) -> None:
     if known_k and "n_categories" in settings:
         raise ValueError("--known-k and --n-categories both set K: give one of them")
     from mgce.data.benchmarks import load_dataset
@@ -190,6 +193,10 @@ def run_train(dataset: str, data: str | None, out: str | None, known_k: bool, **
     model = MGCE(**{"preset": images.preset} | ({"n_categories": images.n_classes} if known_k else {}) | settings)
     print(images, flush=True)
     print(model.fit_dataset(images, out).summary())
+    if picture:
+        from mgce.course.demo import save_picture
+
+        print(f"See what it found in {save_picture(images, model.run_, out)}")
     if out:
         print(f"The run is in {out}")
 
@@ -257,10 +264,10 @@ def run_reproduce(slurm: list[str], **arguments: Any) -> None:
     reproduce(slurm=options, **arguments)
 
 
-def run_notebooks(folder: Path) -> None:
+def run_notebooks(folder: Path, student: bool) -> None:
     from mgce.course.files import copy_notebooks
 
-    for path, written in copy_notebooks(folder.expanduser()).items():
+    for path, written in copy_notebooks(folder.expanduser(), student).items():
         print(f"wrote {path}" if written else f"kept your {path}")
 
 

@@ -67,7 +67,8 @@ GENERIC = ("cifar100", "imagenet100")
 FINE_GRAINED = [name for name in (*AUTHORS_K, "aircraft") if name not in GENERIC]
 _SMALL = {"image_size": 112, "backbone": "dinov2-small", "views": 2, "lr_warmup": 3}
 PRESETS: dict[str, dict[str, Any]] = {
-    "demo": {**_SMALL, "epochs": 10, "mirror": False},  # a mirrored b is a d
+    # A mirrored b is a d. Narrow heads learn the letters as well as the paper's, and much sooner.
+    "demo": {**_SMALL, "epochs": 10, "mirror": False, "hidden_dim": 512},
     # With ten classes, the counts at k and k / 0.6 are often equal, so these experts stand further apart.
     "fashion": {**_SMALL, "epochs": 6, "ratio": 0.4},
     **{name: {"lam": 0.35, "threshold": 0.6} for name in FINE_GRAINED},
