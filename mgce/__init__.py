@@ -1,42 +1,43 @@
-"""Generalized category discovery with multi-granularity conceptual experts (arXiv 2509.26227)."""
+"""Generalized category discovery with multi-granularity conceptual experts (arXiv 2509.26227).
+
+docs/api.md lists the public interface, and runs/fit.py shows a whole run on one page.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mgce.cluster.estimator import SemiInfomap
-    from mgce.config import Config
-    from mgce.curate.discover import discover
-    from mgce.curate.review import Review
-    from mgce.curate.update import update
-    from mgce.curate.workbench import Workbench
-    from mgce.data.benchmarks import load_dataset
-    from mgce.evaluation.evaluate import evaluate
-    from mgce.metrics import clustering_accuracy
-    from mgce.model import MGCE
-    from mgce.studies.catalogue import Study
-    from mgce.studies.reproduce import reproduce
-
-__all__ = [
-    "MGCE", "Config", "Review", "SemiInfomap", "Study", "Workbench",
-    "clustering_accuracy", "discover", "evaluate", "load_dataset", "reproduce", "update",
-]  # fmt: skip
+    from mgce.cluster.estimator import SemiInfomap as SemiInfomap
+    from mgce.config import Config as Config
+    from mgce.curate.discover import discover as discover
+    from mgce.curate.review import Review as Review
+    from mgce.curate.update import update as update
+    from mgce.curate.workbench import Workbench as Workbench
+    from mgce.data.benchmarks import load_dataset as load_dataset
+    from mgce.evaluation.compare import compare as compare
+    from mgce.evaluation.evaluate import evaluate as evaluate
+    from mgce.metrics import clustering_accuracy as clustering_accuracy
+    from mgce.model import MGCE as MGCE
+    from mgce.studies.catalogue import Study as Study
+    from mgce.studies.reproduce import reproduce as reproduce
 
 # Names load on first use: Infomap's worker processes import this package and have no use for torch.
 _MODULES = {
-    "MGCE": "model",
     "Config": "config",
-    "SemiInfomap": "cluster.estimator",
-    "clustering_accuracy": "metrics",
-    "discover": "curate.discover",
+    "MGCE": "model",
     "Review": "curate.review",
-    "load_dataset": "data.benchmarks",
+    "SemiInfomap": "cluster.estimator",
     "Study": "studies.catalogue",
+    "Workbench": "curate.workbench",
+    "clustering_accuracy": "metrics",
+    "compare": "evaluation.compare",
+    "discover": "curate.discover",
     "evaluate": "evaluation.evaluate",
+    "load_dataset": "data.benchmarks",
     "reproduce": "studies.reproduce",
     "update": "curate.update",
-    "Workbench": "curate.workbench",
 }
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:

@@ -97,12 +97,17 @@ def build_parser() -> Parser:
     update.set_defaults(command=run_update)
     add_settings(update, "Here those that you leave out are the run's.")
 
-    evaluate = commands.add_parser("evaluate", help="show what a run got right and wrong")
-    evaluate.add_argument("run", metavar="RUN", help="a finished run folder")
-    evaluate.add_argument("--truth", metavar="TABLE", help="columns path and label; a benchmark's run needs none")
-    evaluate.add_argument("--data", metavar="DIR", help="the images' folder, if it has moved")
-    evaluate.add_argument("--out", metavar="DIR", required=True, help="for evaluation.json, tables and plots")
+    evaluate = commands.add_parser("evaluate", help="show what a run, or any program, got right and wrong")
+    evaluate.add_argument("run", metavar="RUN_OR_TABLE", help="a run folder, or a table of path and category")
+    evaluate.add_argument("--hierarchy", metavar="TABLE", help="the column class, then one for each coarser level")
     evaluate.set_defaults(command=run_evaluate)
+    compare = commands.add_parser("compare", help="show what changed from one run to others")
+    compare.add_argument("runs", metavar="RUN", nargs="+", help="two finished run folders or more")
+    compare.set_defaults(command=run_compare)
+    for command in (evaluate, compare):
+        command.add_argument("--truth", metavar="TABLE", help="a split file, or the columns path and label")
+        command.add_argument("--data", metavar="DIR", help="the images' folder, if it has moved")
+        command.add_argument("--out", metavar="DIR", required=True, help="for the tables and plots")
 
     usage = "mgce reproduce STUDY... --datasets NAME... --data DIR --out DIR [--seeds N] [options] [settings]"
     reproduce = commands.add_parser("reproduce", help="redraw the paper's tables and figures", usage=usage)
@@ -236,10 +241,16 @@ def run_export(run: str, out: str | None, source: str | None, link: bool, manife
         print(f"{'Linked' if link else 'Copied'} {Review.open(run, source).export(out, link):,} images into {out}")
 
 
-def run_evaluate(run: str, truth: str | None, data: str | None, out: str) -> None:
+def run_evaluate(out: str, **arguments: Any) -> None:
     from mgce.evaluation.evaluate import evaluate
 
-    print(evaluate(run, truth=truth, out=out, data=data), f"The tables and plots are in {out}", sep="\n")
+    print(evaluate(out=out, **arguments), f"The tables and plots are in {out}", sep="\n")
+
+
+def run_compare(out: str, **arguments: Any) -> None:
+    from mgce.evaluation.compare import compare
+
+    print(compare(out=out, **arguments), f"The tables and plots are in {out}", sep="\n")
 
 
 def run_doctor(device: str) -> None:

@@ -16,6 +16,7 @@ from mgce.config import Config, as_settings, resolve, revise
 from mgce.data.collection import Collection
 from mgce.data.dataset import Dataset
 from mgce.data.images import ImageLike
+from mgce.data.tables import Table
 from mgce.data.vectors import check_vectors
 from mgce.evaluation.errors import Evaluation, Truth, evaluate_run
 from mgce.network import Network
@@ -103,6 +104,13 @@ class MGCE:
         """The trained features [N, D] of any images, as `embeddings_` has the run's. An unreadable one's are NaN."""
         return self.fitted_.transform(Collection.of(images))
 
+    def attention(self, images: Iterable[ImageLike], frozen: bool = False) -> np.ndarray:
+        """Where the last block's CLS token looks: [N, heads, rows, columns]. `frozen` gives it before training.
+
+        What a head's weights lack of 1 is on the CLS token itself and any registers. An unreadable image's are NaN.
+        """
+        return self.fitted_.attention(Collection.of(images), frozen)
+
     def predict(self, images: Iterable[ImageLike], *, paths: Iterable[str] | None = None) -> pd.DataFrame:
         """Put new images in a known or a discovered category, or call them outliers. Columns as `assignments_`."""
         return self.fitted_.predict(Collection.of(images, paths=paths))
@@ -117,9 +125,9 @@ class MGCE:
         called = Collection.of_vectors(x, paths=paths).paths
         return place_all(self.run_, x, called, np.ones(len(x), bool), self.config_)
 
-    def evaluate(self, truth: Truth = None) -> Evaluation:
-        """The run's errors. `truth` is a table of path and label, or a class per image; a scored run has its own."""
-        return evaluate_run(self.run_, truth, images=self._images)
+    def evaluate(self, truth: Truth = None, *, hierarchy: Table | None = None) -> Evaluation:
+        """The run's errors, as `mgce.evaluate` gives them. A scored run has its own truth."""
+        return evaluate_run(self.run_, truth, images=self._images, hierarchy=hierarchy)
 
     def save(self, folder: Folder) -> None:
         """Write the run folder. One that holds anything else is refused."""

@@ -11,7 +11,6 @@ import pytest
 from mgce import MGCE
 from mgce.cli import main
 from mgce.course.files import with_answers
-from mgce.evaluation import evaluate as evaluation
 from mgce.studies import batch
 from mgce.studies.catalogue import BASELINES
 
@@ -79,8 +78,7 @@ def test_one_command_puts_a_loss_beside_the_baselines_and_an_edit_trains_it_agai
     assert edited.extra_loss[0] == pytest.approx(history.extra_loss[0] * 0.9 / 0.5, rel=0.1)
 
 
-def test_a_module_and_a_clusterer_train_and_their_run_is_evaluated_without_the_file(desk, flags, capsys, monkeypatch):
-    monkeypatch.setattr(evaluation, "PLOTS", {})
+def test_a_module_and_a_clusterer_train_and_their_run_is_evaluated_without_the_file(desk, flags, capsys):
     own = ["--extra-loss", "my.py:Probe", "--clusterer", "my.py:Ward", "--no-irl", "--no-crl", "--min-size", "1"]
     command = ["train", "photos", "--out", "run", "--known", "red", "blue", "--test-share", "0.25", *own, *flags]
     assert main(command) == 0

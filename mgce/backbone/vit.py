@@ -69,19 +69,28 @@ class LastBlock(nn.Module):
         """-> z [B, D]"""
         block, attn, x = self.block, self.block.attn, tokens.cls
         gamma, beta = block.norm1.weight, block.norm1.bias
-        heads = (3, attn.num_heads, attn.head_dim)
-        w_q, w_k, w_v = attn.qkv.weight.unflatten(0, heads)  # [H, d, D] each
-        b_q, _, b_v = (0, 0, 0) if attn.qkv.bias is None else attn.qkv.bias.view(heads)  # [H, d] each
-
-        q = torch.einsum("bD,hdD->bhd", block.norm1(x), w_q) + b_q
-        # β and the key's bias add the same to every token's score, so the softmax cancels them.
-        probes = torch.einsum("bhd,hdD->bhD", q * attn.scale, w_k * gamma)
+        probes, w_v, b_v = self._probes_and_values(x)
         pooled = AttentionPool.apply(probes, tokens.store, tokens.rows)  # [B, H, D]
         values = torch.einsum("bhD,hdD->bhd", pooled, w_v * gamma) + ((w_v * beta).sum(-1) + b_v)
 
         x = x + block.ls1(attn.proj(values.flatten(1)))
         x = x + block.ls2(block.mlp(block.norm2(x)))
         return self.norm(x)
+
+    def attention(self, tokens: Tokens) -> Tensor:
+        """-> [B, H, T] the CLS token's weight on each token, which `forward` pools with. Each row sums to 1."""
+        probes, _, _ = self._probes_and_values(tokens.cls)
+        return (probes @ tokens.store[tokens.rows].to(probes.dtype).mT).softmax(-1)
+
+    def _probes_and_values(self, cls: Tensor) -> tuple[Tensor, Tensor, Tensor | int]:
+        """The probes [B, H, D], whose product with x̂ⱼ is token j's score; and Wv [H, d, D] with its bias [H, d]."""
+        norm, attn = self.block.norm1, self.block.attn
+        heads = (3, attn.num_heads, attn.head_dim)
+        w_q, w_k, w_v = attn.qkv.weight.unflatten(0, heads)  # [H, d, D] each
+        b_q, _, b_v = (0, 0, 0) if attn.qkv.bias is None else attn.qkv.bias.view(heads)  # [H, d] each
+        q = torch.einsum("bD,hdD->bhd", norm(cls), w_q) + b_q
+        # β and the key's bias add the same to every token's score, so the softmax cancels them.
+        return torch.einsum("bhd,hdD->bhD", q * attn.scale, w_k * norm.weight), w_v, b_v
 
 
 class AttentionPool(torch.autograd.Function):

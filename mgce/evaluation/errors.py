@@ -1,99 +1,147 @@
-"""Error analysis, the numbers: a finished run beside the true classes of its unlabelled images."""
+"""Error analysis, the numbers: a run's categories, or any program's clusters, beside the true classes."""
 
-import os
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 
+from mgce.data.dataset import Dataset
 from mgce.data.images import ImageLike
-from mgce.evaluation.inputs import find_truth
+from mgce.data.tables import Table
+from mgce.evaluation import inputs
+from mgce.evaluation.hierarchy import agreement, concepts_by_expert, outliers_apart
+from mgce.evaluation.inputs import Folder, Truth
 from mgce.metrics import fraction, matched
 from mgce.runs.caption import describe_setting
 from mgce.runs.folder import Run
 
-Truth: TypeAlias = str | os.PathLike | pd.DataFrame | Iterable[Any] | None
 OUTCOMES = ["right", "merged", "split", "stray", "outlier"]
 TAKEN_FOR = ["own class", "other known class", "new category", "no category"]
 
 
 @dataclass(frozen=True, repr=False)
 class Evaluation:
-    """`scores` is evaluation.json, and `evaluation["nmi"]` looks into it. docs/extending.md describes the tables."""
+    """`scores` is evaluation.json, and `evaluation["nmi"]` looks into it. docs/analysis.md describes the tables."""
 
     scores: dict[str, Any]
     images: pd.DataFrame  # a row per scored image
     per_class: pd.DataFrame  # the hardest class first
     merged: pd.DataFrame
     split: pd.DataFrame
-    old_and_new: pd.DataFrame
+    old_and_new: pd.DataFrame | None  # None for clusters that do not bear the known classes' names
     held_out: pd.DataFrame | None  # as `images`, for the test images
     pictures: dict[str, ImageLike]  # by path, the images that are at hand
     setting: str
+    concepts: dict[str, np.ndarray]  # of a run: each expert's [epochs + 1, scored images]
+    levels: pd.DataFrame  # of a run: each scored image's class, and its group at each coarser level
+
+    @cached_property
+    def hierarchy(self) -> pd.DataFrame:
+        """hierarchy.csv. It is computed when it is first asked for, since a long run's takes a minute."""
+        if not self.concepts:
+            raise ValueError("a table of clusters has no experts to hold against a hierarchy: that takes a run")
+        return agreement(self.concepts, self.levels)
 
     def __getitem__(self, name: str) -> Any:
         return self.scores[name]
 
     def __repr__(self) -> str:
         s = self.scores
-
-        def line(*names: str, prefix: str = "") -> str:
-            values = (s[prefix + name.lower()] for name in names)
-            return ", ".join(
-                f"{name} {'-' if x is None else f'{x:.3f}'}" for name, x in zip(names, values, strict=True)
-            )
-
         lines = [
-            f"{s['n_images']:,} unlabelled images of {s['n_classes']:,} classes",
-            line("All", "Old", "New", "NMI", "ARI"),
-            *([f"Held-out images: {line('All', 'Old', 'New', prefix='test_')}"] if "test_all" in s else []),
-            "Images by outcome: " + ", ".join(f"{count:,} {name}" for name, count in s["outcomes"].items()),
-            f"Classes merged: {s['n_merged']:,}; split: {s['n_split']:,}",
-            f"Old images taken for new: {s['old_as_new']:,}; new images taken for old: {s['new_as_old']:,}",
-            "Hardest: " + ", ".join(f"{row.label} {row.accuracy:.2f}" for row in self.per_class[:3].itertuples()),
+            f"{s['n_images']:,} unlabelled images of {s['n_classes']:,} classes; {s['n_categories']:,} categories",
+            self._line("All", "Old", "New", "NMI", "ARI"),
         ]
+        if "test_all" in s:
+            lines.append(f"Held-out images: {self._line('All', 'Old', 'New', prefix='test_')}")
+        lines.append("Images by outcome: " + ", ".join(f"{count:,} {name}" for name, count in s["outcomes"].items()))
+        lines.append(f"Classes merged: {s['n_merged']:,}; split: {s['n_split']:,}")
+        if "old_as_new" in s:
+            lines.append(f"Old images taken for new: {s['old_as_new']:,}; new ones taken for old: {s['new_as_old']:,}")
+        lines.append("Hardest: " + ", ".join(f"{c.label} {c.accuracy:.2f}" for c in self.per_class[:3].itertuples()))
         return "\n".join(lines)
+
+    def _line(self, *names: str, prefix: str = "") -> str:
+        values = {name: self.scores[prefix + name.lower()] for name in names}
+        return ", ".join(f"{name} -" if x is None else f"{name} {x:.3f}" for name, x in values.items())
 
 
 def evaluate_run(
-    run: Run, truth: Truth = None, *, images: Sequence[ImageLike] = (), data: str | os.PathLike | None = None
+    run: Run,
+    truth: Truth = None,
+    *,
+    images: Sequence[ImageLike] = (),
+    data: Folder | None = None,
+    hierarchy: Table | None = None,
 ) -> Evaluation:
-    """`truth` is a table of path and label, or a class per image. Left out, it is the run's own.
+    """`images` are the run's, if they are in memory. `evaluate` describes the other arguments."""
+    training, held_out = inputs.run_beside_truth(run, truth, data)
+    known, scored = run.names["known"], _is_scored(training).to_numpy()
+    found = _evaluate(training, held_out, known, known + run.names["new"], run.metrics["n_categories"])
+    return replace(
+        found,
+        pictures=inputs.pictures_of_run(run, images, data),
+        setting=describe_setting(run),
+        concepts={expert: concepts[:, scored] for expert, concepts in concepts_by_expert(run).items()},
+        levels=inputs.find_levels(run, found.images.label, hierarchy),
+    )
 
-    `images` are the run's, if they are in memory. `data` is their folder, or the one that holds the benchmark.
-    """
-    training, held_out, pictures = find_truth(run, truth, images, data)
-    known, names = run.names["known"], run.names["known"] + run.names["new"]
+
+def evaluate_table(predictions: Table, truth: Truth, *, data: Folder | None = None) -> Evaluation:
+    """Any program's clusters, exactly as they stand: none is merged, dropped or named."""
+    training, held_out, known = inputs.table_beside_truth(predictions, truth)
+    categories = set(training.category) - {""}
+    found = _evaluate(training, held_out, known, known + sorted(categories - set(known)), len(categories))
+    source = "a table of clusters" if isinstance(predictions, pd.DataFrame) else Path(predictions).name
+    dataset = truth if isinstance(truth, Dataset) else None
+    against = Path(truth).name if isinstance(truth, Folder) else dataset.name if dataset else "a table of true classes"
+    pictures = inputs.find_pictures(training.path, dataset, data)
+    return replace(found, pictures=pictures, setting=f"{source}, scored as it stands against {against}")
+
+
+def _evaluate(
+    training: pd.DataFrame, held_out: pd.DataFrame | None, known: list[str], names: list[str], n_categories: int
+) -> Evaluation:
+    """Both tables have the columns path, category, status and label. `names` numbers the categories."""
     table = outcomes(training, known, names)
     if table.empty:
-        raise ValueError("the truth names no image that the run left unlabelled, so there is nothing to score")
+        raise ValueError("the truth names no image that was left unlabelled, so there is nothing to score")
     per_class, (merged, split) = _per_class(table), _merged_and_split(table)
-    clusters = table.category.map({name: i for i, name in enumerate(names)})
-    clusters = np.where(clusters.isna(), -1 - np.arange(len(table)), clusters)  # an outlier is a cluster of its own
+    clusters = outliers_apart(_numbered(table.category, names))
+    scores: dict[str, Any] = _accuracy(table)
+    scores["nmi"] = float(normalized_mutual_info_score(table.label, clusters))
+    scores["ari"] = float(adjusted_rand_score(table.label, clusters))
     if held_out is not None:  # numbered as for metrics.json, so that a tie in the matching falls the same way
         held_out = outcomes(held_out, known, [name for name in held_out.category.unique() if name])
-    scores = {
-        **_accuracy(table),
-        "nmi": float(normalized_mutual_info_score(table.label, clusters)),
-        "ari": float(adjusted_rand_score(table.label, clusters)),
-        **({} if held_out is None else _accuracy(held_out, "test_")),
+        scores |= _accuracy(held_out, "test_")
+    named = not (table.status == "clustered").any()
+    if named:
+        scores["old_as_new"] = int((table.old & (table.status == "new")).sum())
+        scores["new_as_old"] = int((~table.old & (table.status == "known")).sum())
+    scores |= {
         "n_images": len(table),
         "n_classes": len(per_class),
-        "n_categories": run.metrics["n_categories"],
+        "n_categories": n_categories,
         "n_merged": merged.label.nunique(),
         "n_split": split.label.nunique(),
-        "old_as_new": int((table.old & (table.status == "new")).sum()),
-        "new_as_old": int((~table.old & (table.status == "known")).sum()),
         "outcomes": {name: int(per_class[name].sum()) for name in OUTCOMES},
         "per_class": dict(sorted(zip(per_class.label, per_class.accuracy, strict=True))),
     }
-    name = run.manifest.get("benchmark") or run.manifest.get("preset") or Path(run.manifest.get("source") or "").name
-    setting = " · ".join(filter(None, [name, describe_setting(run)]))
-    return Evaluation(scores, table, per_class, merged, split, _old_and_new(table), held_out, pictures, setting)
+    old_and_new = _old_and_new(table) if named else None
+    return Evaluation(scores, table, per_class, merged, split, old_and_new, held_out, {}, "", {}, pd.DataFrame())
+
+
+def _is_scored(assignments: pd.DataFrame) -> pd.Series:
+    return ~assignments.status.isin(["labelled", "unreadable"]) & assignments.label.notna()
+
+
+def _numbered(categories: pd.Series, names: list[str]) -> np.ndarray:
+    """[N] each category's place in `names`, and -1 for an outlier."""
+    return pd.Index(names).get_indexer(categories)
 
 
 def outcomes(assignments: pd.DataFrame, known: list[str], names: list[str]) -> pd.DataFrame:
@@ -101,9 +149,8 @@ def outcomes(assignments: pd.DataFrame, known: list[str], names: list[str]) -> p
 
     An image is right if the Hungarian matching pairs its category with its class, as in the All accuracy.
     """
-    scored = assignments.status.isin(["known", "new", "outlier"]) & assignments.label.notna()
-    table = assignments[scored].reset_index(drop=True)
-    clusters = table.category.map({name: i for i, name in enumerate(names)}).fillna(-1).to_numpy(int)
+    table = assignments[_is_scored(assignments)].reset_index(drop=True)
+    clusters = _numbered(table.category, names)
     right = matched(table.label.to_numpy(str), clusters) if len(table) else np.zeros(0, bool)
     pairs = table[["category", "label"]].merge(_pairs(table), how="left")
     kinds = [right, clusters < 0, pairs.shared.eq(True) & pairs.large.eq(True), pairs.majority.eq(True)]

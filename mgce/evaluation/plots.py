@@ -39,7 +39,7 @@ def plot_classes(evaluation: Evaluation) -> Plot:
     _stack(right, worst, OUTCOME_COLOURS)
     _name_classes(right, [f"{short(row.label)} ({row.images})" for row in worst.itertuples()], worst.old)
     right.set_title("What became of their images" if len(worst) == len(table) else f"The {len(worst)} hardest classes")
-    return _captioned(figure, evaluation)
+    return captioned(figure, evaluation)
 
 
 @styled
@@ -71,25 +71,26 @@ def plot_confusion(evaluation: Evaluation) -> Plot:
         colour = "white" if shares[row, column] > 0.55 else INK
         ax.text(column, row, cells[row, column], ha="center", va="center", fontsize=7.5, color=colour)
     ax.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor", fontsize=8)
-    is_known = set(images.category[images.status == "known"])
+    is_known, named = set(images.category[images.status == "known"]), evaluation.old_and_new is not None
     for tick, category in zip(ax.get_xticklabels(), kept, strict=False):
-        tick.set_color(OLD if category in is_known else NEW if category else INK)
+        tick.set_color(INK if not category or not named else OLD if category in is_known else NEW)
     _name_classes(ax, [short(label) for label in labels], classes.old[labels])
     which = "" if len(labels) == len(classes) else f", for the {len(labels)} most confused"
     ax.set(title=f"Images by class and category{which}: a split runs along a row, a merge down a column")
-    ax.set(xlabel="category found (blue is known, orange is new)", ylabel="true class")
-    return _captioned(figure, evaluation)
+    ax.set(xlabel="category found (blue is known, orange is new)" if named else "cluster", ylabel="true class")
+    return captioned(figure, evaluation)
 
 
 @styled
 def plot_old_and_new(evaluation: Evaluation) -> Plot:
     """Old taken for new, and new for old."""
-    table = evaluation.old_and_new
+    if (table := evaluation.old_and_new) is None:
+        raise ValueError("these clusters do not bear the known classes' names, so none is taken for old or for new")
     figure, ax = canvas(2.2)
     _stack(ax, table, TAKEN_FOR_COLOURS)
     _name_classes(ax, [f"{'old' if row.old else 'new'} ({row.images:,})" for row in table.itertuples()], table.old)
     ax.set_title("What the images of old classes, and of new ones, were taken for")
-    return _captioned(figure, evaluation)
+    return captioned(figure, evaluation)
 
 
 @styled
@@ -97,11 +98,13 @@ def plot_mistakes(evaluation: Evaluation, kind: str | None = None, label: str | 
     """The images behind the commonest mistakes, of one `kind` or one class if given, beside the company they keep."""
     if kind not in (None, *MISTAKES):
         raise ValueError(f"kind must be one of {', '.join(MISTAKES)}, not {kind!r}")
-    images = evaluation.images.sort_values("confidence", ascending=False, kind="stable")
+    images = evaluation.images
+    if "confidence" in images:
+        images = images.sort_values("confidence", ascending=False, kind="stable")
     if label is not None and label not in set(images.label):
         raise ValueError(f"no scored image is of the class {label!r}")
     if not evaluation.pictures:
-        raise ValueError("the run's images are not at hand: give evaluate() their folder as data")
+        raise ValueError("the images are not at hand: give evaluate() their folder as data")
     query, title = MISTAKES[kind] if kind else ("outcome != 'right'", "Mistakes")
     wrong = (images if label is None else images[images.label == label]).query(query)
     groups = sorted(wrong.groupby(["label", "category"]), key=lambda group: -len(group[1]))[:rows]
@@ -123,7 +126,7 @@ def plot_mistakes(evaluation: Evaluation, kind: str | None = None, label: str | 
             )
     of_class = "" if label is None else f", of {short(label, 40)}"
     figure.suptitle(f"{title}{of_class} ({len(wrong):,} images; a border is blue for old, orange for new)")
-    return _captioned(figure, evaluation)
+    return captioned(figure, evaluation)
 
 
 def _strip(ax: Axes, evaluation: Evaluation, images: pd.DataFrame, columns: int, title: str) -> None:
@@ -154,5 +157,5 @@ def _name_classes(ax: Axes, names: list[str], old: pd.Series) -> None:
         tick.set_color(OLD if is_old else NEW)
 
 
-def _captioned(figure: Plot, evaluation: Evaluation) -> Plot:
+def captioned(figure: Plot, evaluation: Evaluation) -> Plot:
     return caption(figure, f"{len(evaluation.images):,} unlabelled images · {evaluation.setting}")

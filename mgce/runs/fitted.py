@@ -12,7 +12,7 @@ from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor
 
 from mgce.backbone.adapter import trainable_end
-from mgce.backbone.vit import Tokens, Trunk
+from mgce.backbone.vit import Tokens, Trunk, why_not_plain
 from mgce.backbone.weights import is_local, load_vit, rebuild, weights_fingerprint
 from mgce.bank.views import Bank, FreshCrops, Views
 from mgce.beyond.space import anchor
@@ -67,6 +67,17 @@ class Fitted:
             views = self.views(data)
             features = _stacked([self.network.last(one) for one in one_by_one(views)], self.network.width)
         return spread(features, views.readable, np.nan)
+
+    @torch.no_grad()
+    def attention(self, data: Collection, frozen: bool) -> np.ndarray:
+        if why := why_not_plain(self.vit):
+            raise ValueError(f"backbone {self.config.backbone!r} has no attention to show: {why}")
+        last: Any = trainable_end(self.vit).to(self.config.device) if frozen else self.network.last
+        shape = (last.block.attn.num_heads, *self.vit.patch_embed.grid_size)
+        with tidy_memory(self.config.device):
+            views, first_patch = self.views(data), self.vit.num_prefix_tokens
+            weights = _stacked([last.attention(one)[..., first_patch:] for one in one_by_one(views)], 0)
+        return spread(weights.reshape(len(views), *shape), views.readable, np.nan)
 
     def predict(self, data: Collection) -> pd.DataFrame:
         with tidy_memory(self.config.device):

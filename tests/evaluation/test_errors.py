@@ -29,9 +29,10 @@ def run_of(cells, known=("cat", "dog"), folder="pile"):
     new = sorted(set(table.category) - {"", *known})
     manifest = {"input": "images", "recipe": "mgce", "backbone": "b", "device": "cpu"}
     manifest |= dict.fromkeys(["image_size", "views", "epochs", "seed"], 0)
-    metrics = {"n_categories": len(known) + len(new), "seconds": 0}
+    metrics = {"n_categories": len(known) + len(new), "n_categories_given": False, "k": 5, "expert_k": [5]}
+    trace = {"concepts": np.zeros((1, 1, len(table)), int)}
     assignments, names = table[["path", "category", "status", "confidence"]], {"known": list(known), "new": new}
-    return Run(manifest, assignments, metrics, pd.DataFrame(), {}, np.empty(0), {}, names), list(table.label)
+    return Run(manifest, assignments, metrics, pd.DataFrame(), trace, np.empty(0), {}, names), list(table.label)
 
 
 def rows(table, *columns):
@@ -127,10 +128,10 @@ def test_a_doubtful_truth_is_named():
     ("truth", "message"),
     [
         (None, "does not hold its images' true classes: give --truth"),
-        ("nowhere.csv", "no table of true classes at nowhere.csv"),
+        ("nowhere.csv", "no table at nowhere.csv"),
         (["cat"], "one entry per image"),
         (["cat", "dog", *[None] * 21], "nothing to score"),
-        (pd.DataFrame({"file": []}), "needs the columns path and label"),
+        (pd.DataFrame({"file": []}), "names the columns .path and truth"),
         (pd.DataFrame({"path": ["moon.jpg"], "label": ["cat"]}), "'moon.jpg' is no image"),
     ],
 )

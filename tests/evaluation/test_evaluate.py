@@ -7,15 +7,14 @@ import pytest
 from PIL import Image
 
 from mgce import MGCE, load_dataset
-from mgce.evaluation import evaluate as evaluation
 from mgce.evaluation.evaluate import evaluate
 from mgce.evaluation.plots import plot_confusion, plot_mistakes
+from mgce.viz.style import Plot
 
 
 @pytest.fixture
 def no_plots(monkeypatch):
-    monkeypatch.setattr(evaluation, "PLOTS", {})
-    monkeypatch.setattr(evaluation, "MISTAKES", {})
+    monkeypatch.setattr(Plot, "save", lambda *_: None)
 
 
 @pytest.fixture
@@ -77,6 +76,6 @@ def test_a_benchmarks_run_needs_no_table_even_as_the_first_release_stored_it(tin
     model = MGCE(**tiny | {"epochs": 0, "preset": "demo"}).fit_dataset(load_dataset("demo").cut(10), tmp_path)
     found = evaluate(tmp_path)
     assert [found[name] for name in ("all", "old", "new")] == [model.metrics_[name] for name in ("all", "old", "new")]
-    assert len(found.pictures) == 100
+    assert len(found.pictures) == 2000
     np.savez(tmp_path / "trace.npz", **{name: array for name, array in model.trace_.items() if name != "truth"})
     assert evaluate(tmp_path).scores == found.scores

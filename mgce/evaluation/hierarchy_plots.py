@@ -1,0 +1,101 @@
+"""The experts beside a hierarchy of classes: their agreement with each level, and their concepts as a tree."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from mgce.evaluation.errors import Evaluation
+from mgce.evaluation.plots import captioned
+from mgce.viz.sheets import sheet
+from mgce.viz.style import EXPERTS, GREY, INK, MARKERS, Plot, canvas, cluster_colours, legend_below, short, styled
+
+SMALLEST_LEAF, LEAVES_PER_ROOT, COLUMNS = 3, 5, 8  # images in a leaf; leaves under a root; images drawn of a leaf
+STEP = 4.2  # from one expert's nodes to the next one's, in images' widths
+
+
+@styled
+def plot_hierarchy(evaluation: Evaluation) -> Plot:
+    """Each expert's agreement with each level, epoch by epoch."""
+    table = evaluation.hierarchy
+    figure, axes = canvas(3.6, 1, table.level.nunique(), squeeze=False)
+    for ax, (level, rows) in zip(axes[0], table.groupby("level", sort=False), strict=True):
+        for expert, own in rows.groupby("expert", sort=False):
+            style = {"color": EXPERTS.get(expert), "marker": MARKERS.get(expert, "o"), "markevery": 0.08}
+            ax.plot(own.epoch, own.ami, label=expert, markersize=5, **style)
+        ax.set(title=f"{short(level)}: {evaluation.levels[level].nunique():,} groups", xlabel="epoch (0 is frozen)")
+        ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+        legend_below(ax)
+    axes[0, 0].set_ylabel("adjusted mutual information")
+    figure.suptitle("How well each expert's concepts agree with each level")
+    return captioned(figure, evaluation)
+
+
+@styled
+def plot_tree(evaluation: Evaluation, label: str | None = None, roots: int = 4) -> Plot:
+    """The last epoch's concepts: the coarsest expert's that branch most, or that hold most of the class `label`.
+
+    The experts' concepts need not nest, so a branch is the part of a concept that lies within its parent.
+    """
+    experts = list(evaluation.concepts)
+    if not experts or not evaluation.pictures:
+        raise ValueError(
+            "the tree needs a run and its images: if they have moved, give evaluate() their folder as data"
+        )
+    images = evaluation.images.assign(**{expert: own[-1] for expert, own in evaluation.concepts.items()})
+    images = images[(images[experts] >= 0).all(axis=1)]
+    leaves = _leaves(images, experts, label, roots)
+
+    figure, ax = canvas(1.2 + 0.5 * max(len(leaves), 1))
+    _draw_images(ax, evaluation, images, leaves)
+    row_of: dict[tuple, int] = {}  # a node is its concept for each expert down to its own, and stands by its first leaf
+    for row, leaf in enumerate(leaves.itertuples(index=False, name=None)):
+        for depth in range(len(experts)):
+            row_of.setdefault(leaf[: depth + 1], row)
+    for depth, expert in enumerate(experts):
+        x = STEP * (depth - len(experts)) - 0.5
+        ax.text(x, -0.7, expert, color=EXPERTS.get(expert, INK), weight="bold")
+        for node, members in images.groupby(experts[: depth + 1]):
+            if node in row_of:
+                ax.text(x, row_of[node], _contents(members), fontsize=7.5, va="center")
+            if node in row_of and depth:  # an elbow from the parent's row to this one's
+                rows = [row_of[node[:-1]]] * 2 + [row_of[node]] * 2
+                ax.plot([x - 0.9, x - 0.5, x - 0.5, x - 0.1], rows, color=GREY, linewidth=0.8)
+    ax.set_xlim(-STEP * len(experts) - 0.6, COLUMNS - 0.5)
+    which = "that branch most" if label is None else f"that hold most of {short(label, 40)}"
+    figure.suptitle(f"The concepts {which}, and their largest parts. A border's colour is the true class")
+    return captioned(figure, evaluation)
+
+
+def _leaves(images: pd.DataFrame, experts: list[str], label: str | None, roots: int) -> pd.DataFrame:
+    """A row per leaf to draw, with its concept for each expert, in the order of the drawing."""
+    sizes = images.value_counts(experts)
+    leaves, root = sizes[sizes >= SMALLEST_LEAF].index.to_frame(index=False), experts[0]
+    if label is None:
+        chosen = leaves[root].value_counts().index[:roots]
+    elif label in set(images.label):
+        chosen = images[root][images.label == label].value_counts().index[:roots]
+    else:
+        raise ValueError(f"no concept holds a scored image of the class {label!r}")
+    return leaves[leaves[root].isin(chosen)].groupby(root).head(LEAVES_PER_ROOT).sort_values(experts)
+
+
+def _draw_images(ax: Axes, evaluation: Evaluation, images: pd.DataFrame, leaves: pd.DataFrame) -> None:
+    """A row of images per leaf, spread evenly over its classes."""
+    pictures, colours, number = [], [], dict[str, int]()
+    images = images[[path in evaluation.pictures for path in images.path]].sort_values("label", kind="stable")
+    for _, leaf in leaves.iterrows():
+        members = images[(images[leaves.columns] == leaf).all(axis=1)]
+        shown = members.iloc[np.linspace(0, len(members) - 1, min(COLUMNS, len(members))).round().astype(int)]
+        blanks = COLUMNS - len(shown)
+        pictures += [evaluation.pictures[path] for path in shown.path] + [np.full((1, 1), 255, np.uint8)] * blanks
+        colours += cluster_colours([number.setdefault(name, len(number)) for name in shown.label]) + ["white"] * blanks
+    sheet(ax, pictures, colours, COLUMNS, side=96)
+
+
+def _contents(members: pd.DataFrame) -> str:
+    """Such as: 20 capital C, 18 capital G, 3 others."""
+    counts = members.label.value_counts()
+    named = counts[:3] if len(counts) <= 3 else counts[:2]
+    lines = [f"{count} {short(name, 22)}" for name, count in named.items()]
+    rest = len(members) - named.sum()
+    return "\n".join([*lines, f"{rest} of {len(counts) - 2} other classes"] if rest else lines)
