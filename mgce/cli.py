@@ -9,12 +9,12 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from mgce.bank.store import clear_cache, store_sizes
 from mgce.config import FIELDS, PRESETS
+from mgce.data.split_options import SPLIT_OPTIONS
 from mgce.machine.cache import cache_dir
 from mgce.machine.progress import forgive_unprintable, size_text
 from mgce.studies.catalogue import STUDIES
 
 DATASET_HELP = f"{', '.join(PRESETS)}, or a folder with a subfolder per class"
-SPLIT = ("known", "known_share", "label_share", "test_share", "split_seed")
 COMMON = (  # the settings that --help shows
     "recipe", "backbone", "image_size", "crop", "mirror", "views", "epochs",
     "n_categories", "k", "granularity", "seed", "device",
@@ -60,6 +60,13 @@ def build_parser() -> Parser:
     for command in (demo, train):
         command.add_argument("--known-k", action="store_true", help="give the method the true number of classes")
         add_settings(command)
+
+    split = commands.add_parser("split", help="write which images are labelled, for another program to use")
+    split.add_argument("name", metavar="NAME_OR_FOLDER", help=DATASET_HELP)
+    split.add_argument("--data", metavar="DIR", help="the folder that holds the data set")
+    split.add_argument("--out", metavar="FILE.csv", type=Path, required=True)
+    split.set_defaults(command=run_split)
+    add_split(split)
 
     usage = "mgce discover SOURCE --out DIR [--labels TABLE] [--n-categories K] [--trust] [settings]"
     discover = commands.add_parser("discover", help="sort your own images into categories", usage=usage)
@@ -157,11 +164,8 @@ def add_split(parser: argparse.ArgumentParser) -> None:
     """load_dataset's options."""
     note = "Without these, a published benchmark keeps its published split."
     group = parser.add_argument_group("split", note, argument_default=argparse.SUPPRESS)
-    group.add_argument("--known", metavar="CLASS", nargs="+", help="the known classes")
-    group.add_argument("--known-share", metavar="X", type=float, help="or draw this share of the classes [0.5]")
-    group.add_argument("--label-share", metavar="X", type=float, help="of the known classes' images [0.5]")
-    group.add_argument("--test-share", metavar="X", type=float, help="of every class, held out to test on [0]")
-    group.add_argument("--split-seed", metavar="N", type=int, help="seeds the three draws [0]")
+    for name, keywords in SPLIT_OPTIONS.items():
+        group.add_argument(f"--{name.replace('_', '-')}", **keywords)
 
 
 def add_settings(parser: argparse.ArgumentParser, note: str = "", only: Sequence[str] = ()) -> None:
@@ -182,7 +186,7 @@ def add_settings(parser: argparse.ArgumentParser, note: str = "", only: Sequence
 
 def explain(setting: str) -> str:
     field = FIELDS[setting]
-    return field.description + ("" if field.default is None else f" [{field.default}]")
+    return f"{field.description}" + ("" if field.default is None else f" [{field.default}]")
 
 
 def run_train(
@@ -192,7 +196,7 @@ def run_train(
         raise ValueError("--known-k and --n-categories both set K: give one of them")
     from mgce.data.benchmarks import load_dataset
 
-    images = load_dataset(dataset, data, **{name: settings.pop(name) for name in SPLIT if name in settings})
+    images = load_dataset(dataset, data, **{name: settings.pop(name) for name in SPLIT_OPTIONS if name in settings})
     from mgce.model import MGCE
 
     model = MGCE(**{"preset": images.preset} | ({"n_categories": images.n_classes} if known_k else {}) | settings)
@@ -204,6 +208,15 @@ def run_train(
         print(f"See what it found in {save_picture(images, model.run_, out)}")
     if out:
         print(f"The run is in {out}")
+
+
+def run_split(out: Path, **arguments: Any) -> None:
+    from mgce.data.benchmarks import load_dataset
+    from mgce.data.split_file import write_split
+
+    images = load_dataset(**arguments)
+    write_split(images, out)
+    print(images, f"Wrote {out}", sep="\n")
 
 
 def run_discover(out: str, **arguments: Any) -> None:

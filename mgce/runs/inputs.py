@@ -10,7 +10,7 @@ import numpy as np
 
 from mgce.cluster.estimator import check_count
 from mgce.config import Config
-from mgce.data.collection import Collection, as_name, one_each
+from mgce.data.collection import Collection, checked_truth
 from mgce.data.dataset import Dataset
 from mgce.runs.key import IMAGES
 
@@ -26,18 +26,13 @@ class Inputs:
 
     @classmethod
     def of(cls, data: Collection, truth: Iterable[Any] | None = None, vectors: np.ndarray | None = None) -> Self:
-        if truth is None:
-            return cls(data, None, vectors)
-        classes = [as_name(name) for name in one_each("truth", truth, len(data.paths))]
-        if None in classes:
-            raise ValueError(f"truth must name the class of every image, and lacks image {classes.index(None)}")
-        return cls(data, classes, vectors)
+        return cls(data, None if truth is None else checked_truth(truth, data.labels), vectors)
 
     @classmethod
     def of_dataset(cls, dataset: Dataset) -> Self:
         data, test = Collection.of(dataset.images, dataset.labels, dataset.paths), dataset.test
         held_out = Collection.of(test.images, _true_names(test), test.paths) if test else None
-        origin: dict[str, Any] = {"benchmark": dataset.name, "split": getattr(dataset, "split_options", {})}
+        origin: dict[str, Any] = {"benchmark": dataset.name, "split": dataset.split_options}
         if dataset.root:
             origin["source"] = str(dataset.root)
         return cls(data, _true_names(dataset), None, held_out, origin)

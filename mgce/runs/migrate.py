@@ -37,7 +37,7 @@ _RECIPES: dict[str, dict[str, Any]] = {
 
 def migrated(stored: dict[str, Any]) -> dict[str, Any]:
     """A stored run's config.json, or its config in a ledger, with every setting as it is spelt now."""
-    now = DEFAULTS | _BEFORE_THEY_WERE_SETTINGS | stored
+    now: dict[str, Any] = DEFAULTS | _BEFORE_THEY_WERE_SETTINGS | stored
     if now["teacher_epochs"] is None:  # it meant 0.15 of the run
         now["teacher_epochs"] = max(round(0.15 * now["epochs"]), 1)
     if "mirror" not in stored:  # from the time when the demo was Fashion-MNIST
