@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile, ZipFile
 
@@ -21,7 +21,7 @@ from mgce.data._workbooks import Doubtful, visible_sheets
 from mgce.data.collection import MAX_IMAGES
 from mgce.data.names import NO_LABEL, number_as_text
 
-Table = str | os.PathLike | pd.DataFrame
+Table: TypeAlias = str | os.PathLike | pd.DataFrame
 MAX_BYTES = 500_000_000  # of a table, unpacked
 LABEL_COLUMNS = ("label", "truth")  # where -1 and "unlabelled" mean no label
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")  # a spreadsheet would run a cell that starts so
