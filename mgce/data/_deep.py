@@ -38,8 +38,15 @@ def read_deep_tiff(path: Path) -> Image.Image | None:
 def to_8_bits(values: np.ndarray, no_data: float | None = None, negative: bool = False) -> Image.Image:
     """White is the first of WHITES that holds the values. If they fill under a quarter of it, or none does, they
     are stretched from their least to their greatest. Pixels with no data are black, and hot pixels white."""
-    whole_numbers, values = values.dtype.kind != "f", _with_gaps(values, no_data)
-    low, high = _range(values)
+    whole_numbers = values.dtype.kind != "f"
+    if values.dtype == np.uint16 and no_data is None:  # the usual kind: scale each possible value once
+        shades = _scaled(np.arange(2**16, dtype=np.float32), *_range(values), whole_numbers, negative)
+        return Image.fromarray(shades[values])
+    values = _with_gaps(values, no_data)
+    return Image.fromarray(_scaled(values, *_range(values), whole_numbers, negative))
+
+
+def _scaled(values: np.ndarray, low: float, high: float, whole_numbers: bool, negative: bool) -> np.ndarray:
     if negative:
         top = next((white for white in WHITES if high <= white), high)
         values, low, high = top - values, top - high, top - low
@@ -50,7 +57,7 @@ def to_8_bits(values: np.ndarray, no_data: float | None = None, negative: bool =
         scaled = np.round(values * (255 / white))
     else:
         scaled = np.round((values - low) * (255 / (high - low or 1)))
-    return Image.fromarray(np.nan_to_num(scaled).clip(0, 255).astype(np.uint8))
+    return np.fmax(scaled, 0).clip(max=255).astype(np.uint8)  # fmax makes 0 of NaN
 
 
 def _with_gaps(values: np.ndarray, no_data: float | None) -> np.ndarray:
@@ -65,13 +72,14 @@ def _with_gaps(values: np.ndarray, no_data: float | None) -> np.ndarray:
 
 def _range(values: np.ndarray) -> tuple[float, float]:
     """The least and the greatest value, but for hot pixels: those over twice as bright as any block of 2 x 2."""
-    if np.isnan(values).all():
+    low, high = float(np.fmin.reduce(values, None)), float(np.fmax.reduce(values, None))  # these pass over NaN
+    if np.isnan(low):
         return 0, 0
-    low = np.nanmin(values)
     pairs = np.minimum(values[1:], values[:-1])
     blocks = np.minimum(pairs[:, 1:], pairs[:, :-1])
-    limit = np.inf if np.isnan(blocks).all() else low + 2 * (np.nanmax(blocks) - low)
-    return float(low), float(values.max(where=values <= limit, initial=low))
+    if blocks.size and high > (limit := low + 2 * (float(np.fmax.reduce(blocks, None)) - low)):
+        high = float(values[values <= limit].max())
+    return low, high
 
 
 def _alpha(page: TiffPage, last: np.ndarray) -> Image.Image | None:

@@ -12,7 +12,6 @@ import numpy as np
 from PIL import Image
 
 from mgce.data.images import MAX_PIXELS, UNREADABLE, ImageLike, digest, too_large
-from mgce.data.names import as_name as as_name  # TODO: goes when evaluation/ imports it from names
 from mgce.data.names import as_names, named_as_labels
 
 MAX_IMAGES = 2_000_000

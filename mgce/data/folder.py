@@ -103,8 +103,10 @@ def check_layout(paths: list[str]) -> None:
 def _unlabelled_folder(path: str) -> str | None:
     """The folder on this path, if any, whose name says that its images have no label."""
     folders = path.split("/")[:-1]
-    depth = next((depth for depth, name in enumerate(folders, 1) if _names_no_class(name)), 0)
-    return "/".join(folders[:depth]) or None
+    for depth, name in enumerate(folders, 1):
+        if _names_no_class(name):
+            return "/".join(folders[:depth])
+    return None
 
 
 @lru_cache(4096)

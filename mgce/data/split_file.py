@@ -3,6 +3,7 @@
 import os
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
@@ -32,9 +33,14 @@ def split_table(data: Dataset) -> pd.DataFrame:
 
 
 def write_split(data: Dataset, file: str | os.PathLike) -> None:
+    """A file that holds anything else is refused."""
     file = Path(file).expanduser()
     file.parent.mkdir(parents=True, exist_ok=True)
-    write_table(split_table(data), file)
+    with TemporaryDirectory(prefix=".", dir=file.parent) as scratch:
+        write_table(split_table(data), whole := Path(scratch, file.name))
+        if file.exists() and file.read_bytes() != whole.read_bytes():
+            raise FileExistsError(f"{file} holds something else than this split: delete it, or choose another name")
+        whole.replace(file)
 
 
 def read_flags(table: Table, column: pd.Series) -> pd.Series:

@@ -149,6 +149,10 @@ def test_every_option_is_listed_once():
 def test_a_written_split_reads_back_in_any_order(folder, tmp_path):
     data = load_dataset(folder, imbalance=3, test_share=0.25, split_seed=2)
     write_split(data, file := tmp_path / "new/split.csv")
+    write_split(data, file)
+    with pytest.raises(FileExistsError, match="holds something else"):
+        write_split(load_dataset(folder), file)
+    assert list(file.parent.iterdir()) == [file]
     table = pd.read_csv(file)
     assert list(table) == ["path", "label", "truth", "is_old", "held_out"]
     assert (table.held_out.sum(), table.is_old[table.held_out].sum()) == (20, 8)
