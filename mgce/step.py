@@ -7,6 +7,7 @@ from typing import cast
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from mgce import losses
@@ -59,6 +60,8 @@ class Step:
         self.lr.fill_(lr)
         self.alpha.fill_(alpha)
         self.tau_t.fill_(tau_t)
+        if isinstance(self.run, Replay) and (spare := self.mu.shape[1] - mu.shape[1]) > 0:
+            mu, live = F.pad(mu, (0, 0, 0, spare)), F.pad(live, (0, spare))  # padding costs less than a new graph
         if mu.shape != self.mu.shape:
             self.mu, self.live = torch.empty_like(mu), torch.empty_like(live)
             self.run = Replay(self._compute) if mu.is_cuda and self.config.cuda_graph else self._compute

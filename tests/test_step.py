@@ -7,6 +7,7 @@ from copy import deepcopy
 import pytest
 import torch
 import torch.nn.functional as F
+from machine.emulator import emulated_card
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from mgce import Config, losses, network
@@ -23,9 +24,10 @@ def make_step(settings):
     return Step(Network(load_vit(config.backbone, 32), 3, config).to(config.device), config)
 
 
-def begin(step, seed):
+def begin(step, seed, capacity=8):
     torch.manual_seed(seed)
-    mu, live = F.normalize(torch.randn(3, 8, 128), dim=-1), torch.arange(8) < torch.tensor([[4], [5 + seed % 3], [4]])
+    mu = F.normalize(torch.randn(3, capacity, 128), dim=-1)
+    live = torch.arange(capacity) < torch.tensor([[4], [5 + seed % 3], [4]])
     device = step.config.device
     step.begin_epoch(mu.to(device), live.to(device), 0.01 * (1 + seed), 0.1 * (1 + seed), 0.07 - seed / 100)
 
@@ -167,6 +169,19 @@ def test_a_dropped_step_is_freed_without_the_garbage_collector(tiny):
         assert alive() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("variant", VARIANTS[:3], ids=str)
+def test_a_graph_is_kept_when_there_are_fewer_prototypes(tiny, variant):
+    with emulated_card() as card:
+        steps = [make_step(tiny | variant | {"device": device}) for device in ("cpu", "cuda")]
+        for seed, capacity in enumerate([16, 8, 16, 8, 8]):
+            outputs = []
+            for step in steps:
+                begin(step, seed % 3, capacity)
+                outputs.append(step.run(*batch(seed, step.config.device)).cpu())
+            torch.testing.assert_close(*outputs, atol=1e-4, rtol=1e-4)
+        assert card.replays == 2
 
 
 @pytest.mark.gpu
