@@ -108,7 +108,8 @@ class FreshCrops:
         return len(self.images)
 
     def read(self, request: Request) -> list[np.ndarray]:
-        return [read_crops(*self.images[i], [view], self.config)[0] for i, view in zip(*request, strict=True)]
+        wanted = ((*self.images[i], view) for i, view in zip(*request, strict=True))
+        return [read_crops(image, key, [view], self.config)[0] for image, key, view in wanted]
 
     def stream(self, requests: Iterable[Request]) -> Iterator[Tokens]:
         threads = n_threads(self.config)

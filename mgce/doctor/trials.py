@@ -27,10 +27,18 @@ class Trials:
             torch.manual_seed(0)
             self.vit = VisionTransformer(**VIT, num_classes=0).eval()
         save_file(self.vit.state_dict(), scratch / "vit.safetensors")
-        self.machine = {"device": "mps" if config.mps else config.device, "precision": config.precision}
-        # With this k and ratio, every expert's concepts are the colours, however the device rounds.
-        self.settings = {"backbone": scratch / "vit.safetensors", "image_size": VIT["img_size"], "crop": "whole"}
-        self.settings |= {"views": 2, "k": PER_COLOUR, "ratio": 1.0, "batch_size": 32, "lr": 0.002, "verbose": False}
+        self.machine: Settings = {"device": "mps" if config.mps else config.device, "precision": config.precision}
+        self.settings: Settings = {
+            "backbone": scratch / "vit.safetensors",
+            "image_size": VIT["img_size"],
+            "crop": "whole",
+            "views": 2,
+            "k": PER_COLOUR,  # with this k and ratio, every expert's concepts are the colours, however a device rounds
+            "ratio": 1.0,
+            "batch_size": 32,
+            "lr": 0.002,
+            "verbose": False,
+        }
 
         names = np.repeat(list(COLOURS), PER_COLOUR)
         noise = np.random.default_rng(0).integers(-25, 25, (len(names), VIT["img_size"], VIT["img_size"], 3))

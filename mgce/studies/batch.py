@@ -20,6 +20,7 @@ from mgce.machine.processes import follow
 
 SLURM_DEFAULTS = {"time": "12:00:00", "cpus-per-task": "8", "mem": "32G"}
 A_YEAR = 525_600  # minutes
+MOST_REQUEUES = 20
 
 
 @dataclass
@@ -131,7 +132,7 @@ def _run_on_slurm(logs: Path, options: dict[str, str], jobs: int, tasks: list[Ta
     # srun does not inherit sbatch's cores, and where Slurm does not confine a job, the libraries see the whole node.
     executor.update_parameters(additional_parameters=options, srun_args=[f"--cpus-per-task={cores}"] if cores else [])
     try:
-        array = executor.map_array(Task.__call__, tasks, [_share(cores) if cores else {}] * len(tasks))
+        array = executor.map_array(_slurm_job, tasks, [_share(cores) if cores else {}] * len(tasks))
     except submitit.core.utils.FailedJobError as error:
         raise OSError(f"Slurm refused the batch ({' '.join(str(error).split())}): see --slurm") from None
     running = dict(zip(array, tasks, strict=True))
@@ -146,6 +147,13 @@ def _run_on_slurm(logs: Path, options: dict[str, str], jobs: int, tasks: list[Ta
     finally:
         for job in running:
             job.cancel(check=False)
+
+
+def _slurm_job(task: Task, environment: dict[str, str]) -> str | None:
+    """A job whose time is too short for any progress must not be requeued for ever."""
+    if int(os.environ.get("SLURM_RESTART_COUNT", 0)) > MOST_REQUEUES:
+        return f"it was requeued {MOST_REQUEUES} times: give it longer with --slurm time=..., and it will resume"
+    return task(environment)
 
 
 def _share(cores: int | str) -> dict[str, str]:

@@ -2,7 +2,11 @@
 
 import os
 import shutil
+import signal
+import subprocess
+import sys
 import time
+from contextlib import nullcontext
 
 import pytest
 
@@ -16,6 +20,8 @@ def scripted(tmp_path, *names):
             print("said", self.name, flush=True)
             if self.name == "killed":
                 os._exit(9)
+            if self.name == "preempted":
+                signal.raise_signal(signal.SIGUSR2)
             if self.name == "endless":
                 while True:
                     (tmp_path / self.name).write_text(str(time.time()))
@@ -59,17 +65,50 @@ def test_a_job_has_a_gpu_if_it_asks_for_one(device, options, expected):
     assert asks_for_gpu(device, options) == expected
 
 
-def test_srun_is_given_the_cores(tmp_path, monkeypatch):
+@pytest.fixture
+def submit(tmp_path, monkeypatch):
+    """To an sbatch that keeps the script and refuses it. scontrol writes down what it is told."""
     pytest.importorskip("submitit")
-    for name in ("sbatch", "srun"):  # an sbatch that keeps the script, and refuses it
-        (tmp_path / name).write_text(f'#!/bin/sh\ncp "$1" {tmp_path}/script\necho no such partition >&2\nexit 1\n')
+    refuse = f'cp "$1" {tmp_path}/script; echo no such partition >&2; exit 1'
+    for name, line in {"sbatch": refuse, "srun": refuse, "scontrol": f'echo "$@" > {tmp_path}/told'}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{line}\n")
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    with pytest.raises(OSError, match=r"Slurm refused the batch .*no such partition"):
-        list(slurm_executor(tmp_path / "logs", "cuda", None, {"cpus-per-task": "5"})([Task("run", {})]))
-    lines = (tmp_path / "script").read_text().splitlines()
-    assert {"#SBATCH --cpus-per-task=5", "#SBATCH --gpus-per-node=1"} <= set(lines)
+
+    def submit(tasks, options):
+        with pytest.raises(OSError, match=r"Slurm refused the batch .*no such partition"):
+            list(slurm_executor(tmp_path / "logs", "cuda", None, options)(tasks))
+        return (tmp_path / "script").read_text().splitlines()
+
+    return submit
+
+
+def test_srun_is_given_the_cores(submit):
+    lines = submit([Task("run", {})], {"cpus-per-task": "5"})
+    assert {"#SBATCH --cpus-per-task=5", "#SBATCH --gpus-per-node=1", "#SBATCH --time=12:00:00"} <= set(lines)
     assert "--cpus-per-task=5" in next(line for line in lines if line.startswith("srun")).split()
+
+
+@pytest.mark.parametrize(("restarts", "requeued"), [(0, True), (21, False)])
+def test_a_preempted_job_is_requeued_but_not_for_ever(submit, tmp_path, restarts, requeued):
+    submit(scripted(tmp_path, "preempted"), {})
+    (pickled,) = (tmp_path / "logs").glob("*.pkl")
+    pickled.rename(tmp_path / "logs/7_submitted.pkl")
+    in_a_job = {"SUBMITIT_EXECUTOR": "slurm", "SLURM_JOB_ID": "7", "SLURM_RESTART_COUNT": str(restarts)}
+    subprocess.run([sys.executable, "-m", "submitit.core._submit", tmp_path / "logs"], env=os.environ | in_a_job)
+    if requeued:
+        assert (tmp_path / "told").read_text() == "requeue 7\n"
+    else:
+        assert b"requeued 20 times" in (tmp_path / "logs/7_0_result.pkl").read_bytes()
+
+
+def test_the_runs_on_one_card_get_one_keeper(tmp_path, monkeypatch):
+    monkeypatch.setattr("mgce.bank.keeper.keeper", lambda card: nullcontext({"keeper": f"of {card}"}))
+    monkeypatch.setattr(batch, "_run_locally", lambda logs, slots, tasks: slots)
+    monkeypatch.setattr(batch, "find_device", lambda name: name)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
+    slots = local_executor(tmp_path, "cuda", 3)([Task("run", {})] * 5)
+    assert [slot.get("keeper") for slot in slots] == ["of 4", None, "of 4"]
 
 
 def test_slurm_without_submitit_says_what_to_install(tmp_path, monkeypatch):
