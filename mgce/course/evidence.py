@@ -12,6 +12,8 @@ from mgce.studies.results import PAPERS_SETTING, load, load_study, quoted
 from mgce.studies.verdicts import answers
 from mgce.viz.style import Plot, canvas
 
+APART = 0.9  # the accuracy at which we say that three classes have come apart
+
 
 class Evidence:
     """The studies of one data set: under a batch's --out, or those that come with mgce."""
@@ -51,6 +53,18 @@ class Evidence:
         table = quoted("main")
         table = table[table.dataset == self.dataset]
         return plot_quoted(table) if len(table) else _blank(f"The paper has no results on {self.dataset}.")
+
+
+def came_apart(accuracy: pd.DataFrame) -> str:
+    """The case study's answer, from the accuracy on its three classes: a row per epoch and a column per expert."""
+    lines = []
+    for expert, curve in accuracy.items():
+        apart = curve[curve >= APART].index
+        when = f"first reaches {APART:.0%} at epoch {apart[0]}" if len(apart) else f"never reaches {APART:.0%}"
+        lines.append(f"- The {expert} expert goes from {curve.iloc[0]:.0%} to {curve.iloc[-1]:.0%}, and {when}.")
+    apart_at_last = (accuracy.iloc[-1] >= APART).sum()
+    answer = "Yes, for every expert." if apart_at_last == len(lines) else "For some experts." if apart_at_last else "No."
+    return "\n".join([f"Do the three come apart, if that means {APART:.0%} accuracy? **{answer}**", "", *lines])
 
 
 def _blank(text: str) -> Plot:

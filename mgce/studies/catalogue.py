@@ -95,11 +95,11 @@ _COMPONENTS: dict[str, Variant] = {
 }
 _CONCEPTS, _I, _II, _III, _IV = _COMPONENTS
 _IN_WORDS = {
-    _CONCEPTS: "Concept level alone",  # Table 6 calls this row DCCL, but DCCL has GCD's loss as well
-    _I: "Instance level alone",
+    _CONCEPTS: "MGCE's concept level alone",  # Table 6 calls this row DCCL, but DCCL has GCD's loss as well
+    _I: "MGCE's instance level alone",
     _II: "+ concept level",
     _III: "+ three experts",
-    _IV: "+ collaboration = MGCE",
+    _IV: "+ collaboration = MGCE, K given",
 }
 
 

@@ -9,7 +9,7 @@ from mgce.cluster.neighbours import unit
 from mgce.data.collection import Collection
 from mgce.data.dataset import Dataset
 from mgce.data.vectors import check_vectors
-from mgce.evaluation import errors
+from mgce.evaluation.errors import evaluate_table
 from mgce.metrics import count_error
 from mgce.runs.inputs import Inputs
 
@@ -18,7 +18,7 @@ def score_predictions(files: str | list[str], data: Dataset) -> list[dict[str, A
     """A row of scores per table, which counts as a seed."""
     rows = []
     for file in files if isinstance(files, list | tuple) else [files]:
-        scores = errors.evaluate_table(file, data).scores
+        scores = evaluate_table(file, data).scores
         row = {name: scores[name] for name in ("all", "old", "new", "n_categories")}
         row["count_error"] = count_error(row["n_categories"], data.n_classes)
         rows.append(row | {"source": f"another program's clusters, from {Path(file).name}"})

@@ -1,5 +1,6 @@
 """The studies' figures, drawn from their tidy tables alone."""
 
+import textwrap
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -34,6 +35,7 @@ from mgce.viz.style import (
 
 PARTS = {"all": INK, "old": OLD, "new": NEW}
 ACCURACY = "accuracy (%)"
+FAR = 10  # points. A floor further below the scores is written and not drawn, or it would squeeze them together
 BARS = "A bar is a class's unlabelled images. In a panel, a colour and letter is one concept; grey is outliers."
 Tables = dict[str, pd.DataFrame]
 
@@ -45,7 +47,7 @@ def plot_study(study: str, tables: Tables, what: Study | None = None) -> Plot:
     figure = PLOTS[what.plot](*tables.values())
     if what.plot == "sweep":
         for ax in figure.axes:
-            ax.set_xlabel(what.axis or "value")
+            ax.set_xlabel(textwrap.fill(what.axis or "value", 24))
     elif what.axis:
         figure.axes[0].set_ylabel(what.axis)
     figure.suptitle(what.heading)
@@ -62,7 +64,7 @@ def footer(study: Study, table: pd.DataFrame) -> list[str]:
     if study.plot == "beside":
         lines = [f"Ours: {lines[0]}", *lines[1:], f"Paper: {PAPERS_SETTING}"]
     if table.duplicated("variant").any():
-        lines.append("± is the standard deviation over seeds")
+        lines.append("Scores are means over seeds, and ± is their standard deviation")
     return lines
 
 
@@ -83,7 +85,7 @@ def dots(ax: Axes, table: pd.DataFrame, column: str, colour: str, digits: int = 
         ax.plot(values, [row] * len(values), "|", color=colour, markersize=9)
         ax.plot(values.mean(), row, "o", color=colour, markersize=5)
         spread = f" ± {values.std():.{digits}f}" if len(values) > 1 else ""
-        _write(ax, 1.02, row, f"{values.mean():.{digits}f}{spread}" if values.notna().any() else "", colour)
+        _write(ax, 0, row, f"{values.mean():.{digits}f}{spread}" if values.notna().any() else "", colour)
     ax.set_yticks(range(len(groups)), [shown(str(name)) for name, _ in groups])
     ax.set_ylim(len(groups) - 0.4, -0.6)
     ax.margins(x=0.12)
@@ -94,9 +96,10 @@ def dots(ax: Axes, table: pd.DataFrame, column: str, colour: str, digits: int = 
         ax.axhline(boundary + 0.5, color=GREY, linewidth=0.8)
 
 
-def _write(ax: Axes, x: float, row: float, text: str, colour: str) -> None:
-    """x is a share of the panel's width."""
-    ax.text(x, row, text, transform=ax.get_yaxis_transform(), va="center", fontsize=8.5, color=colour)
+def _write(ax: Axes, column: int, row: float, text: str, colour: str) -> None:
+    """In a column to the right of the panel."""
+    place = {"xycoords": ("axes fraction", "data"), "xytext": (5 + 60 * column, 0), "textcoords": "offset points"}
+    ax.annotate(text, (1, row), **place, va="center", fontsize=8.5, color=colour, annotation_clip=False)
 
 
 def _percent(table: pd.DataFrame) -> pd.DataFrame:
@@ -108,8 +111,11 @@ def _draw_floor(line: Callable[..., object], table: pd.DataFrame, part: str = "a
     """The score before training, by `axvline` or `axhline` -> words for the axis"""
     if not len(scores := floor(table).get(part, [])):
         return ""
-    line(np.mean(scores), color=GREY, linestyle="--", linewidth=1, zorder=0)
-    return f"dashed: before training, {np.mean(scores):.1f}"
+    before = np.mean(scores)
+    if before < table[part].min() - FAR:
+        return f"before training: {before:.1f}"
+    line(before, color=GREY, linestyle="--", linewidth=1, zorder=0)
+    return f"dashed: before training, {before:.1f}"
 
 
 def _draw_noise(band: Callable[..., object], table: pd.DataFrame, part: str) -> str:
@@ -132,6 +138,13 @@ def _bands(ax: Axes, x: ArrayLike, values: pd.Series, colour: str, **line: Any) 
     ax.plot(spread["mean"], color=colour, markersize=4, markevery=max(len(spread) // 10, 1), **line)
 
 
+def _line(ax: Axes, x: ArrayLike, values: pd.Series, colour: str, **style: Any) -> None:
+    """Through the seeds' mean at each x, with a bar from the lowest seed to the highest."""
+    spread = values.groupby(np.asarray(x)).agg(["mean", "min", "max"]).dropna()
+    ax.vlines(spread.index, spread["min"], spread["max"], color=colour, linewidth=1)
+    ax.plot(spread["mean"], color=colour, markersize=4, **style)
+
+
 @styled
 def plot_scores(table: pd.DataFrame) -> Plot:
     figure, axes = canvas(2 + 0.3 * table.variant.nunique(), 1, 3, sharey=True)
@@ -152,9 +165,9 @@ def plot_beside(table: pd.DataFrame) -> Plot:
     for row, name in enumerate(table.variant.unique()):
         if name in paper:
             ax.plot(paper[name], row, "D", color=INK, fillstyle="none", markersize=6)
-            _write(ax, 1.17, row, f"{paper[name]:.1f}", INK)
-    _write(ax, 1.02, -0.9, "● ours", OLD)
-    _write(ax, 1.17, -0.9, "◇ paper (quoted)", INK)
+            _write(ax, 1, row, f"{paper[name]:.1f}", INK)
+    _write(ax, 0, -0.9, "● ours", OLD)
+    _write(ax, 1, -0.9, "◇ paper (quoted)", INK)
     ax.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     ax.margins(x=0.05)
     ax.set_xlabel(_lines(f"{ACCURACY} on all unlabelled images", frozen))
@@ -183,16 +196,16 @@ def plot_sweep(table: pd.DataFrame) -> Plot:
     values, places = np.unique(table.variant.astype(float), return_inverse=True)
     one_split = "split" not in table or table.split.nunique(dropna=False) == 1
     for ax, (column, colour) in zip(axes, panels.items(), strict=True):
-        _bands(ax, places, table[column], colour, marker="o")
+        _line(ax, places, table[column], colour, marker="o")
         ax.set(xticks=range(len(values)), xticklabels=[f"{value:g}" for value in values], xlabel="value")
         if column == "n_categories":
-            _bands(ax, places, table.n_classes, GREY, linestyle=":")
+            _line(ax, places, table.n_classes, GREY, linestyle=":")
             ax.set_title(_lines("Categories found", "dotted: the true K"), size=9)
             continue
         if one_split:
             legend = [_draw_noise(ax.axhspan, table, column), _draw_floor(ax.axhline, table, column)]
         else:  # each split has a floor of its own
-            _bands(ax, places, table[f"frozen_{column}"], GREY, linestyle="--")
+            _line(ax, places, table[f"frozen_{column}"], GREY, linestyle="--")
             legend = ["dashed: before training"]
         ax.set_title(_lines(column.title(), *legend), size=9)
     axes[0].set_ylabel(ACCURACY)

@@ -78,3 +78,9 @@ def test_the_papers_numbers_stand_beside_ours_and_are_marked():
     }
     said = plot_study("mine", {"mine": table}, study).get_supxlabel()
     assert "Ours: cub" in said and "5 epochs" in said and "Paper: quoted" in said and "200 epochs" in said
+
+
+def test_a_floor_far_below_the_scores_is_written_and_not_drawn():
+    ax = plot_study("mine", {"mine": rows("a", [0.7, 0.71])}).axes[0]
+    assert "before training: 40.0" in ax.get_xlabel()
+    assert ax.get_xlim()[0] > 60
