@@ -129,6 +129,7 @@ def build_parser() -> Parser:
     reproduce.add_argument("--per-class", metavar="N", type=int, help="keep this many images of each class")
     reproduce.add_argument("--dry-run", action="store_true", help="list the runs and the work left")
     reproduce.add_argument("--note", metavar="TEXT", default="", help="a line for every caption")
+    reproduce.add_argument("--notebooks", action="store_true", help="also run notebooks 6 to 8 on the results")
     reproduce.add_argument("--bare", action="store_true", help="figures without title and footer, for a paper")
     reproduce.add_argument("--executor", choices=["local", "slurm"], default="local")
     reproduce.add_argument("--jobs", metavar="N", type=int, help="runs at once [one per GPU, or 1; 256 on Slurm]")

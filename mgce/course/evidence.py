@@ -63,7 +63,9 @@ def came_apart(accuracy: pd.DataFrame) -> str:
         when = f"first reaches {APART:.0%} at epoch {apart[0]}" if len(apart) else f"never reaches {APART:.0%}"
         lines.append(f"- The {expert} expert goes from {curve.iloc[0]:.0%} to {curve.iloc[-1]:.0%}, and {when}.")
     apart_at_last = (accuracy.iloc[-1] >= APART).sum()
-    answer = "Yes, for every expert." if apart_at_last == len(lines) else "For some experts." if apart_at_last else "No."
+    answer = (
+        "Yes, for every expert." if apart_at_last == len(lines) else "For some experts." if apart_at_last else "No."
+    )
     return "\n".join([f"Do the three come apart, if that means {APART:.0%} accuracy? **{answer}**", "", *lines])
 
 

@@ -14,7 +14,8 @@ from typing import Any
 
 Variant = dict[str, Any]
 PACKAGE = Path(__file__).parents[1]
-SHIPPED = PACKAGE if (PACKAGE / "notebooks").is_dir() else PACKAGE.parent  # holds notebooks/ and figures/
+# notebooks/ and figures/ lie inside the package in a wheel, and beside it in a checkout.
+SHIPPED = PACKAGE if (PACKAGE / "notebooks").is_dir() else PACKAGE.parent
 
 
 @dataclass(frozen=True)

@@ -2,15 +2,18 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import papermill
 
+from mgce.studies.catalogue import SHIPPED
+
+if TYPE_CHECKING:  # the notebooks are copied without loading torch
+    from mgce.studies.plan import Plan
+
 
 def notebooks() -> list[Path]:
-    """In a wheel they lie inside the package, and in a checkout beside it."""
-    package = Path(__file__).parents[1]
-    return sorted(package.glob("notebooks/[0-9]*.ipynb")) or sorted(package.parent.glob("notebooks/[0-9]*.ipynb"))
+    return sorted(SHIPPED.glob("notebooks/[0-9]*.ipynb"))
 
 
 def parameter_names(notebook: Path) -> list[str]:
@@ -28,6 +31,20 @@ def execute(notebook: Path, target: Path, parameters: dict[str, Any], verbose: b
         papermill.execute_notebook(_literal(notebook), _literal(target), parameters, progress_bar=progress)
     except papermill.PapermillExecutionError as error:
         raise ValueError(f"{notebook.name} failed with {error.ename}: {error.evalue} (see {target})") from error
+
+
+def run_on_results(plan: "Plan") -> None:
+    """Notebooks 7 and 8 on each data set of a finished batch, and notebook 6 if it has the case study's run."""
+    course = {path.name[:2]: path for path in notebooks()}
+    for dataset in plan.datasets:
+        parameters = {number: {"dataset": dataset, "results": plan.out} for number in ("07", "08")}
+        if job := plan.case_run(dataset):
+            run = plan.arguments(job)
+            source = {"dataset" if name == "name" else name: value for name, value in run["dataset"].items()}
+            parameters["06"] = source | run["cut"] | {"out": plan.out, "settings": run["settings"]}
+        (folder := plan.out / dataset / "notebooks").mkdir(parents=True, exist_ok=True)
+        for number, own in parameters.items():
+            execute(course[number], folder / course[number].name, own, verbose=True)
 
 
 def _literal(path: Path) -> str:

@@ -33,6 +33,8 @@ def read_features(file: str, data: Dataset) -> np.ndarray:
         features = check_vectors(np.load(file))
     except EOFError:
         raise ValueError(f"{file} is empty") from None
+    if data.test and len(features) == len(data) + len(data.test):  # `mgce split` lists the held-out images last
+        return features[: len(data)]
     if len(features) != len(data):
         raise ValueError(
             f"{file} has {len(features):,} rows, and {data.name} has {len(data):,} training images: "

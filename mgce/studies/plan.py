@@ -196,6 +196,12 @@ class Plan:
     def left(self) -> list[Job]:
         return [job for job in self.jobs.values() if not self.entry(job)]
 
+    def case_run(self, dataset: str) -> Job | None:
+        """The first seed's run of the case study, if its folder is at hand."""
+        jobs = (job for job in self.jobs.values() if job.case and job.images.data.name == dataset)
+        job = next((job for job in jobs if job.config.seed == 0), None)
+        return job if job and is_finished(self.folder(job)) else None
+
     def studies_of(self, jobs: Iterable[Job]) -> set[str]:
         wanted = set(jobs)
         return {cell.study for cell in self.cells if cell.job in wanted}

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from mgce.machine.progress import bar, say
-from mgce.runs.folder import is_finished
 from mgce.studies import batch
 from mgce.studies.case import ROLES, case_classes
 from mgce.studies.collect import collect
@@ -35,6 +34,7 @@ def reproduce(
     dry_run: bool = False,
     note: str = "",
     bare: bool = False,
+    notebooks: bool = False,
     executor: str = "local",
     jobs: int | None = None,
     slurm: dict[str, str] | None = None,
@@ -54,6 +54,7 @@ def reproduce(
         dry_run: only print the runs, and the work that is left.
         note: a line for every caption, on what the package cannot know of your images.
         bare: leave out the figures' titles and captions, for a paper.
+        notebooks: also run the course's notebooks 6 to 8 on these results, into OUT/DATASET/notebooks.
         executor: "local", or "slurm" for a job array with the sbatch options `slurm`.
         jobs: how many runs go at once.
         settings: `quick_paper`, `per_class`, `class_share`, the options of the split, and any field of `Config`.
@@ -75,6 +76,10 @@ def reproduce(
     run = batch.slurm_executor(logs, device, jobs, slurm or {}) if remote else batch.local_executor(logs, device, jobs)
     failures: list[str] = []
     tables = {study: write_study(plan, study, note, bare) for study in run_studies(plan, run, failures)}
+    if notebooks:
+        from mgce.studies.execute import run_on_results  # papermill is slow to import
+
+        run_on_results(plan)
     if failures:
         raise ValueError("\n  ".join([f"{len(failures)} failed, and the same command tries them again:", *failures]))
     return tables
@@ -117,7 +122,7 @@ def write_study(plan: Plan, name: str, note: str = "", bare: bool = False) -> pd
         for file, table in tables.items():
             table.to_csv(folder / f"{file}.csv", index=False)
         plot_study(name, tables, study).save(folder / name, bare)
-        if study.plot == "case" and (figure := _case_with_images(plan, name, dataset)):
+        if study.plot == "case" and (figure := _case_with_images(plan, dataset)):
             caption(figure, setting(tables[name].query("seed == 0"))).save(folder / f"{name}-images", bare)
         written.append(tables[name])
     if not written:
@@ -136,11 +141,9 @@ def write_study(plan: Plan, name: str, note: str = "", bare: bool = False) -> pd
     return pd.concat(written, ignore_index=True)
 
 
-def _case_with_images(plan: Plan, study: str, dataset: str) -> Plot | None:
-    """Fig. 8 as the paper draws it. It needs the first seed's run folder, for the ledger names no image."""
-    cells = [cell for cell in plan.cells if (cell.study, cell.images.data.name) == (study, dataset)]
-    job: Job = next(cell.job for cell in cells if cell.job and cell.job.case)
-    if not is_finished(plan.folder(job)):
+def _case_with_images(plan: Plan, dataset: str) -> Plot | None:
+    """Fig. 8 as the paper draws it. It needs a run folder, for the ledger names no image."""
+    if not (job := plan.case_run(dataset)):
         return None
     with np.load(plan.folder(job) / "trace.npz") as trace:
         concepts, data = trace["concepts"], job.images.data

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import nbformat
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,7 +14,7 @@ import pytest
 from mgce import load_dataset, reproduce
 from mgce.cli import main
 from mgce.machine import devices
-from mgce.studies import batch
+from mgce.studies import batch, execute
 from mgce.studies.batch import local_slots
 from mgce.studies.catalogue import STUDIES, Study
 from mgce.studies.plan import Plan
@@ -42,7 +43,7 @@ def run(tiny, tmp_path, monkeypatch):
         return reproduce(name, "fashion", out=tmp_path, per_class=10, **tiny | options)[name]
 
     monkeypatch.setattr(batch, "local_executor", lambda *_: here)
-    monkeypatch.setattr(Plot, "save", lambda _, stem, bare: Path(f"{stem}.png").touch())
+    monkeypatch.setattr(Plot, "save", lambda _, stem, bare=False: Path(f"{stem}.png").touch())
     return go
 
 
@@ -123,8 +124,21 @@ def test_a_study_keeps_the_ledgers_further_seeds_and_a_folder_is_not_trained_aga
     assert {file: file.stat().st_mtime_ns for file in tmp_path.glob("fashion/*/metrics.json")} == finished
 
 
-def test_the_case_study_counts_every_unlabelled_image_of_its_classes(run, tmp_path):
-    run("case-study")
+def test_the_case_study_counts_every_unlabelled_image_and_the_notebooks_show_a_batch(run, tmp_path, monkeypatch):
+    def here(notebook, target, parameters, verbose):
+        """In this process, which saves a kernel's imports."""
+        assert parameters.keys() <= set(execute.parameter_names(notebook))
+        variables = {}
+        for cell in (cell for cell in nbformat.read(notebook, 4).cells if cell.cell_type == "code"):
+            exec(cell.source, variables)
+            variables |= parameters if "parameters" in cell.metadata.get("tags", []) else {}
+        executed.append(target)
+
+    executed = []
+    monkeypatch.setattr(execute, "execute", here)
+    run("case-study", notebooks=True)
+    assert len(list(tmp_path.glob("fashion/*/metrics.json"))) == 2  # notebook 6 loads the study's run
+    assert sorted(path.name[:2] for path in executed) == ["06", "07", "08"]
     assert (tmp_path / "figures/fashion/case-study-images.png").exists()
     trace, data = load("case-study-concepts", tmp_path)["fashion"], load_dataset("fashion").cut(10)
     assert trace["class"].nunique() == 3
