@@ -92,9 +92,9 @@ class Comparison:
             shown = images[:COLUMNS]
             sheet(ax, [self.pictures[path] for path in shown.path], list(shown.change.map(CHANGE_COLOURS)), COLUMNS)
             before, after = short(before, 32) or "no category", short(after, 32) or "no category"
-            ax.set_title(f"{len(images)} from {before} in {self.scores.run[0]} to {after} in {name}", fontsize=9, pad=3)
-        borders = "" if self.classes is None else "; a border is green if it is now right, red if it is now wrong"
-        figure.suptitle(f"The commonest moves ({len(self.moved):,} images moved{borders})")
+            ax.set_title(f"{len(images)} images: {before} ({self.scores.run[0]}) → {after} ({name})", fontsize=9, pad=3)
+        borders = "" if self.classes is None else "; a green border is won, a red one lost"
+        figure.suptitle(f"The commonest moves between categories ({len(self.moved):,} images moved{borders})")
         return caption(figure, self.setting)
 
 

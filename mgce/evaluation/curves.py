@@ -24,7 +24,8 @@ def plot_curves(histories: Mapping[str, pd.DataFrame]) -> Plot:
     panels = [column for column in PANELS if any(column in history for history in histories.values())]
     figure, axes = canvas(3, 1, len(panels), squeeze=False, sharex=True)
     axes = dict(zip(panels, axes[0], strict=True))
-    for (name, history), colour in zip(histories.items(), cluster_colours(range(len(histories))), strict=True):
+    colours = cluster_colours(range(0, 2 * len(histories), 2))  # every other one is too pale for a line
+    for (name, history), colour in zip(histories.items(), colours, strict=True):
         for column, ax in axes.items():
             points = history.reindex(columns=["epoch", column]).dropna()
             ax.plot(points.epoch, points[column], ".-", color=colour, label=name, markersize=4)

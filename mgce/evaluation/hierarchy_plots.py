@@ -7,7 +7,19 @@ from matplotlib.axes import Axes
 from mgce.evaluation.errors import Evaluation
 from mgce.evaluation.plots import captioned
 from mgce.viz.sheets import sheet
-from mgce.viz.style import EXPERTS, GREY, INK, MARKERS, Plot, canvas, cluster_colours, legend_below, short, styled
+from mgce.viz.style import (
+    EXPERTS,
+    FAINT,
+    GREY,
+    INK,
+    MARKERS,
+    Plot,
+    canvas,
+    cluster_colours,
+    legend_below,
+    short,
+    styled,
+)
 
 SMALLEST_LEAF, LEAVES_PER_ROOT, COLUMNS = 3, 5, 8  # images in a leaf; leaves under a root; images drawn of a leaf
 STEP = 4.2  # from one expert's nodes to the next one's, in images' widths
@@ -55,11 +67,14 @@ def plot_tree(evaluation: Evaluation, label: str | None = None, roots: int = 4) 
         x = STEP * (depth - len(experts)) - 0.5
         ax.text(x, -0.7, expert, color=EXPERTS.get(expert, INK), weight="bold")
         for node, members in images.groupby(experts[: depth + 1]):
-            if node in row_of:
-                ax.text(x, row_of[node], _contents(members), fontsize=7.5, va="center")
-            if node in row_of and depth:  # an elbow from the parent's row to this one's
-                rows = [row_of[node[:-1]]] * 2 + [row_of[node]] * 2
-                ax.plot([x - 0.9, x - 0.5, x - 0.5, x - 0.1], rows, color=GREY, linewidth=0.8)
+            if (own := row_of.get(node)) is None:
+                continue
+            ax.text(x, own, _contents(members), fontsize=7.5, va="center")
+            if depth:  # an elbow from the parent's row to this one's
+                parent = row_of[node[:-1]]
+                ax.plot([x - 0.9, x - 0.5, x - 0.5, x - 0.1], [parent, parent, own, own], color=GREY, linewidth=0.8)
+            else:
+                ax.axhline(own - 0.5, color=FAINT, linewidth=0.8)
     ax.set_xlim(-STEP * len(experts) - 0.6, COLUMNS - 0.5)
     which = "that branch most" if label is None else f"that hold most of {short(label, 40)}"
     figure.suptitle(f"The concepts {which}, and their largest parts. A border's colour is the true class")
@@ -80,22 +95,22 @@ def _leaves(images: pd.DataFrame, experts: list[str], label: str | None, roots: 
 
 
 def _draw_images(ax: Axes, evaluation: Evaluation, images: pd.DataFrame, leaves: pd.DataFrame) -> None:
-    """A row of images per leaf, spread evenly over its classes."""
+    """A row of images per leaf, in which its classes keep their shares."""
     pictures, colours, number = [], [], dict[str, int]()
     images = images[[path in evaluation.pictures for path in images.path]].sort_values("label", kind="stable")
     for _, leaf in leaves.iterrows():
         members = images[(images[leaves.columns] == leaf).all(axis=1)]
-        shown = members.iloc[np.linspace(0, len(members) - 1, min(COLUMNS, len(members))).round().astype(int)]
-        blanks = COLUMNS - len(shown)
+        count = min(COLUMNS, len(members))
+        shown, blanks = members.iloc[[int((i + 0.5) * len(members) / count) for i in range(count)]], COLUMNS - count
         pictures += [evaluation.pictures[path] for path in shown.path] + [np.full((1, 1), 255, np.uint8)] * blanks
         colours += cluster_colours([number.setdefault(name, len(number)) for name in shown.label]) + ["white"] * blanks
     sheet(ax, pictures, colours, COLUMNS, side=96)
 
 
 def _contents(members: pd.DataFrame) -> str:
-    """Such as: 20 capital C, 18 capital G, 3 others."""
+    """How many images each of the largest classes has, a line each."""
     counts = members.label.value_counts()
     named = counts[:3] if len(counts) <= 3 else counts[:2]
     lines = [f"{count} {short(name, 22)}" for name, count in named.items()]
     rest = len(members) - named.sum()
-    return "\n".join([*lines, f"{rest} of {len(counts) - 2} other classes"] if rest else lines)
+    return "\n".join([*lines, f"{rest} from {len(counts) - 2} other classes"] if rest else lines)
