@@ -27,7 +27,7 @@ from mgce.runs.forecast import clustering_seconds, expected_seconds, in_words
 from mgce.runs.inputs import Inputs
 from mgce.runs.scores import scorer
 from mgce.seams.clusterer import Clusterer, clusterer_class, make_clusterer
-from mgce.seams.files import resolve as load_code
+from mgce.seams.files import load_code
 from mgce.step import Step
 from mgce.train import Epoch, embed, steps_per_epoch, train
 

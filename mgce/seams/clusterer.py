@@ -15,7 +15,7 @@ from mgce.cluster.neighbours import nearest, unit
 from mgce.config import BEYOND, Config
 from mgce.experts import Clustering, Neighbourhoods, expert_ks, find_concepts, search_k
 from mgce.inference import Partition, find_categories
-from mgce.seams.files import accepted, resolve
+from mgce.seams.files import accepted, load_code
 
 PLUS = "mgce.beyond.clusterer:Plus"  # by name, as anyone else's clusterer is
 
@@ -89,7 +89,7 @@ def clusterer_class(config: Config) -> type[Clusterer]:
     """It also refuses a clusterer that cannot work, so call it before the long work."""
     if config.clusterer is None:
         return resolve_name(PLUS) if any(getattr(config, name) for name in BEYOND) else Clusterer
-    own = resolve(config.clusterer, "clusterer")
+    own = load_code(config.clusterer, "clusterer")
     if inspect.isclass(own) and issubclass(own, Clusterer):
         return own
     if not hasattr(own, "fit_predict"):
@@ -100,7 +100,7 @@ def clusterer_class(config: Config) -> type[Clusterer]:
 
 def _estimator(config: Config) -> Any:
     """With K as n_clusters, if it takes that. While K is unknown, its own default stands."""
-    own, count = resolve(config.clusterer, "clusterer"), config.n_categories
+    own, count = load_code(config.clusterer, "clusterer"), config.n_categories
     if not inspect.isclass(own):
         if count is not None and getattr(own, "n_clusters", count) != count:
             own = copy(own)

@@ -13,7 +13,7 @@ from mgce.config import is_record
 _LOADED: dict[Path, tuple[str, ModuleType]] = {}  # by file: its hash when it ran, and what it made
 
 
-def resolve(code: Any, setting: str) -> Any:
+def load_code(code: Any, setting: str) -> Any:
     """The object that `code` is or names. This is the only place that runs a file for a setting."""
     if not isinstance(code, str):
         return code

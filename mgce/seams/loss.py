@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from mgce.config import Config
 from mgce.network import Network
-from mgce.seams.files import accepted, resolve
+from mgce.seams.files import accepted, load_code
 
 
 class Batch(NamedTuple):
@@ -34,7 +34,7 @@ class ExtraLoss:
 
     def __init__(self, network: Network, config: Config) -> None:
         self.network, self.config = network, config
-        self.function = resolve(config.extra_loss, "extra_loss")
+        self.function = load_code(config.extra_loss, "extra_loss")
         if isclass(self.function):
             torch.manual_seed(config.seed)
             sizes = {"n_features": network.width, "n_known": network.n_known, "n_clusters": config.n_categories}

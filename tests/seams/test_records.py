@@ -2,7 +2,7 @@
 
 import pytest
 
-from mgce.seams.files import resolve
+from mgce.seams.files import load_code
 from mgce.seams.records import record_of
 
 CELL = """
@@ -64,7 +64,7 @@ def test_a_file_counts_with_the_files_that_it_imports(tmp_path):
     code, records = f"{tmp_path / 'my.py'}:loss", set()
     for weight in (1, 2):
         (tmp_path / "my_weights.py").write_text(f"W = {weight}")
-        assert resolve(code, "extra_loss")() == weight
+        assert load_code(code, "extra_loss")() == weight
         records.add(record_of(code))
     assert len(records) == 2
     (tmp_path / "my.py").write_bytes((tmp_path / "my.py").read_bytes().replace(b"\n", b"\r\n"))
