@@ -73,6 +73,7 @@ def has_keeper() -> bool:
 
 def borrow(store: Store, index: dict[Key, int], device: str) -> tuple[Tensor, Tensor] | None:
     """The tokens and CLS tokens of these views in the keeper's memory, or None if the card has no room for them."""
+    torch.cuda.empty_cache()  # what this run took to fill the store would count against the keeper's room
     connection = _Keeper(os.environ[ADDRESS], _GREETING)
     connection.connect()
     return connection.lender().lend(store, index, device)

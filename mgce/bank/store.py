@@ -14,13 +14,15 @@ from collections import deque
 from collections.abc import Callable
 
 import numpy as np
-from filelock import AcquireReturnProxy, FileLock, Timeout
+from filelock import AcquireReturnProxy, Timeout
 
 from mgce.machine.cache import cache_dir
+from mgce.machine.locks import lock
 from mgce.machine.progress import size_text
 
 Key = tuple[bytes, int]  # an image's digest and a view
 KEY = np.dtype([("digest", "V16"), ("view", "<u4")])
+ELSEWHERE = "set MGCE_CACHE to a folder on a local disk that you may write to"
 
 
 def store_sizes() -> dict[str, int]:
@@ -37,7 +39,7 @@ def clear_cache() -> None:
 
 def store_lock(name: str) -> AcquireReturnProxy:
     """Held by whoever changes a store, for one batch at a time. Readers need none."""
-    return FileLock(cache_dir() / "banks" / f"{name}.lock").acquire()
+    return lock(cache_dir() / "banks" / f"{name}.lock", ELSEWHERE)
 
 
 class Store:
@@ -82,9 +84,9 @@ class Store:
         parts = deque((digests[start : start + size], 0) for start in range(0, len(digests), size))
         while parts:
             part, patience = parts.popleft()
-            lock = FileLock(self.folder / f"{hashlib.sha256(b''.join(part)).hexdigest()[:16]}.lock")
+            name = hashlib.sha256(b"".join(part)).hexdigest()[:16]
             try:
-                held = lock.acquire(timeout=patience)
+                held = lock(self.folder / f"{name}.lock", ELSEWHERE, timeout=patience)
             except Timeout:
                 if patience:
                     print("Waiting for another run, which is computing the bank of these same images.", file=sys.stderr)

@@ -8,9 +8,9 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import pooch
-from filelock import FileLock
 
 from mgce.machine.cache import cache_dir
+from mgce.machine.locks import lock
 
 SPLITS_URL = (
     "https://raw.githubusercontent.com/sgvaze/generalized-category-discovery/"
@@ -31,7 +31,9 @@ class Archive(NamedTuple):
 
 def fetch(archive: Archive, target: Path) -> None:
     """Unpack the archive's folder of that name as `target`, which appears whole or not at all."""
-    with FileLock(target.with_name(f".{target.name}.lock")), TemporaryDirectory(None, ".", target.parent) as scratch:
+    advice = "download to a local disk that you may write to, and copy the data set"
+    alone = lock(target.with_name(f".{target.name}.lock"), advice)
+    with alone, TemporaryDirectory(None, ".", target.parent) as scratch:
         if target.exists():  # another run has fetched it meanwhile
             return
         file = pooch.retrieve(archive.url, archive.checksum, "archive.tgz", scratch, progressbar=True)

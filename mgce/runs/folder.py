@@ -11,7 +11,7 @@ from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
-from filelock import FileLock, Timeout
+from filelock import Timeout
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from timm.models.vision_transformer import VisionTransformer
@@ -21,6 +21,7 @@ from mgce.backbone.vit import is_plain_vit
 from mgce.backbone.weights import weights_fingerprint
 from mgce.config import Config, Settings, as_settings, is_record, resolve
 from mgce.data.dataset import Dataset
+from mgce.machine.locks import lock
 from mgce.machine.progress import say
 from mgce.machine.versions import library_versions
 from mgce.runs.assignments import check_order, read_assignments, unguard, write_table
@@ -170,14 +171,12 @@ def claim(folder: Path | None, manifest: dict[str, Any]) -> Iterator[None]:
     if is_finished(folder):  # nothing will be written, so the folder may be read-only or shared
         yield
         return
+    advice = "choose an --out on a local disk that you may write to, and copy the finished run"
     try:
-        lock = FileLock(folder / LOCK).acquire(timeout=0)
+        held = lock(folder / LOCK, advice, timeout=0)
     except Timeout:
         raise FileExistsError(f"another process is writing to {folder}: wait, or choose another --out") from None
-    except (OSError, NotImplementedError) as error:
-        advice = "choose an --out on a local disk that you may write to, and copy the finished run"
-        raise OSError(f"cannot lock the folder {folder} ({error}): {advice}") from error
-    with lock:
+    with held:
         _check_owner(folder, manifest)  # it may have been taken since
         yield
     (folder / LOCK).unlink(missing_ok=True)

@@ -1,3 +1,4 @@
+import errno
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -6,6 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from filelock import FileLock
 from PIL import Image
 
 from mgce import Config
@@ -124,6 +126,18 @@ def test_a_small_disk_is_refused_before_any_work(build, photos, encoded, monkeyp
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
     with pytest.raises(OSError, match=r"needs 781kB.*--views.*--image-size"):
         build(photos[0])
+    assert not encoded
+
+
+def test_a_cache_without_locks_is_named_before_any_work(build, photos, encoded, monkeypatch, empty_cache):
+    def refuse(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr(FileLock, "_acquire", refuse)
+    for action in (lambda: build(photos[0]), clear_cache):
+        with pytest.raises(OSError, match=r"cannot lock the folder .*set MGCE_CACHE") as refusal:
+            action()
+        assert str(empty_cache) in str(refusal.value)
     assert not encoded
 
 

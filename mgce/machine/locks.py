@@ -1,0 +1,18 @@
+"""Locks between processes, for the folders that several runs may write to."""
+
+from pathlib import Path
+
+from filelock import AcquireReturnProxy, FileLock, Timeout
+
+
+def lock(file: Path, advice: str, timeout: float = -1) -> AcquireReturnProxy:
+    """Take the lock, to be held in a `with`. It raises Timeout if another process keeps it for `timeout` seconds.
+
+    Some network folders have no locks. Then the error names the folder, and `advice` says what to do.
+    """
+    try:
+        return FileLock(file).acquire(timeout=timeout)
+    except Timeout:
+        raise
+    except (OSError, NotImplementedError) as error:
+        raise OSError(f"cannot lock the folder {file.parent} ({error}): {advice}") from error
