@@ -19,7 +19,7 @@ from mgce.config import Config
 from mgce.experts import Clustering, prototypes
 from mgce.machine.precision import mixed_precision
 from mgce.network import Network
-from mgce.seams.clusterer import Clusterer, make_clusterer
+from mgce.seams.clusterer import Clusterer
 from mgce.step import Step
 
 
@@ -35,20 +35,15 @@ def train(
     views: Views,
     y: np.ndarray,
     k: int,
-    start: int = 0,
-    on_step: Callable[[], object] = lambda: None,
-    frozen: Tensor | None = None,
-    clusterer: Clusterer | None = None,
+    start: int,
+    on_step: Callable[[], object],
+    clusterer: Clusterer,
 ) -> Iterator[Epoch]:
-    """Yields the state before the first epoch, and after each.
-
-    To resume at `start`, pass the run's `clusterer`, or the `frozen` features of epoch 0 to make it from.
-    """
+    """Yields the state before the first epoch, and after each. A resumed run has trained `start` epochs already."""
     config = step.config
     losses: dict[str, float] = {}
     for epoch in range(start, config.epochs + 1):
         z, v = embed(step.network, views, config)
-        clusterer = clusterer or make_clusterer(z if frozen is None else frozen, y, config)
         clustering = None
         if epoch % config.recluster_every == 0 or epoch in (start, config.epochs):
             clustering = clusterer.concepts(z, v, k)  # the paper's is experts.find_concepts
