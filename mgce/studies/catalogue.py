@@ -20,6 +20,8 @@ SHIPPED = PACKAGE if (PACKAGE / "notebooks").is_dir() else PACKAGE.parent
 
 @dataclass(frozen=True)
 class Study:
+    """Variants to run, by name, and how to draw them. `mgce reproduce` runs each on every data set and seed."""
+
     title: str
     paper: str | None  # the table or figure that it redraws
     variants: dict[str, Variant]
@@ -89,7 +91,7 @@ BASELINES = {name: variant for name, variant in _MAIN.items() if not name.starts
 
 _COMPONENTS: dict[str, Variant] = {
     "DCCL: CRL": ONE | {"irl": False},
-    "I: IRL": FULL | _NO_CONCEPTS,
+    "I: IRL": FULL | {"crl": False},
     "II: CRL + IRL": ONE,
     "III: CRL + IRL + ME": FULL | {"cl": False},
     "IV: CRL + IRL + ME + CL": FULL,
@@ -116,7 +118,8 @@ def _against(given: str, *rivals: str) -> dict[str, tuple[str, str]]:
     return {f"With {given}, does MGCE beat {rival}?": (f"MGCE, {given}", f"{rival}, {given}") for rival in rivals}
 
 
-_FULL_LENGTH = _rows("GCD, K given", "SimGCD, K given", "DCCL, K given", "MGCE, K given", "MGCE, K unknown")
+_TRAINED = ("GCD", "SimGCD", "DCCL", "MGCE")
+_FULL_LENGTH = _rows(*(f"{name}, K given" for name in _TRAINED), "MGCE, K unknown")
 
 STUDIES = {
     "frameworks": Study("Kinds of method", "Table 1", {}, "frameworks"),
@@ -249,6 +252,16 @@ STUDIES = {
             f"Does {name} gain from four views in place of two?": (f"{name}, 4 views", f"{name}, 2 views")
             for name in ("SimGCD", "MGCE")
         },
+    ),
+    "warm-up": Study(
+        "A warm-up of the learning rate",
+        None,
+        {
+            f"{name}, {how}": _MAIN[f"{name}, K given"] | {"lr_warmup": epochs}
+            for name in _TRAINED
+            for how, epochs in (("no warm-up", 0), ("warm-up", 3))
+        },
+        questions={f"Does {x} gain from a warm-up?": (f"{x}, warm-up", f"{x}, no warm-up") for x in _TRAINED},
     ),
     "recluster": Study(
         "How often the experts cluster",
