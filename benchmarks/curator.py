@@ -19,7 +19,7 @@ from mgce import Review, discover, update
 from mgce.metrics import matched
 from mgce.viz.style import FAINT, GREY, INK, NEW, Plot, canvas, caption, legend_below, styled
 
-TYPED = 5  # to reach a category that is not on offer: a key, three letters and Enter
+TYPED = 6  # to reach a category that is not on offer: a key, three letters, an arrow and Enter
 MOST_LEFT_OUT = 4  # a question that needs more clicks is skipped
 GOAL = 0.95
 
@@ -65,7 +65,7 @@ class Curator:
             if not len(rows := np.flatnonzero(self.review.table.category == name)):
                 continue
             yield 1  # the next category
-            rows, near = self.review._likeness.typical(rows), self.review._likeness.nearest_categories(rows, 9)
+            rows, near = self.review.likeness.typical(rows), self.review.likeness.nearest_categories(rows, 9)
             main, *others = pd.Series(self.truth[rows]).value_counts().index
             own = name if name in self.truth else main
             for kind in (kind for kind in (main, *others) if kind != own):

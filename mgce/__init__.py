@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from mgce.cluster.estimator import SemiInfomap as SemiInfomap
     from mgce.config import Config as Config
     from mgce.curate.discover import discover as discover
+    from mgce.curate.export import export as export
     from mgce.curate.review import Review as Review
     from mgce.curate.update import update as update
     from mgce.curate.workbench import Workbench as Workbench
@@ -33,6 +34,7 @@ _MODULES = {
     "compare": "evaluation.compare",
     "discover": "curate.discover",
     "evaluate": "evaluation.evaluate",
+    "export": "curate.export",
     "load_dataset": "data.benchmarks",
     "reproduce": "studies.reproduce",
     "update": "curate.update",

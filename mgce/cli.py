@@ -94,6 +94,8 @@ def build_parser() -> Parser:
     export.add_argument("--source", metavar="DIR", help="the images' folder, if it has moved")
     export.add_argument("--link", action="store_true", help="make symbolic links, not copies")
     export.set_defaults(command=run_export)
+    for command in (predict, export):
+        command.add_argument("--round", metavar="N", type=int, help="an earlier round, in place of the latest")
 
     usage = "mgce update RUN --out NEXT [--source DIR] [--labels TABLE] [settings]"
     update = commands.add_parser("update", help="sort a collection again, with your review and new images", usage=usage)
@@ -243,16 +245,10 @@ def run_predict(out: str, **arguments: Any) -> None:
     print(_tally(predict(out=out, **arguments)), f"Wrote {out}", sep="\n")
 
 
-def run_export(run: str, out: str | None, source: str | None, link: bool, manifest: str | None = None) -> None:
-    if not (out or manifest):
-        raise ValueError("export needs --out DIR, --manifest FILE.csv, or both")
-    from mgce.curate import export
-    from mgce.curate.review import Review
+def run_export(**arguments: Any) -> None:
+    from mgce.curate.export import export
 
-    if manifest:
-        print(f"Wrote {export.write_manifest(run, manifest, source=source)}")
-    if out:
-        print(f"{'Linked' if link else 'Copied'} {Review.open(run, source).export(out, link):,} images into {out}")
+    export(**arguments)
 
 
 def run_evaluate(out: str, **arguments: Any) -> None:

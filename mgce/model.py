@@ -1,6 +1,5 @@
 """The MGCE estimator: fit, predict, save, load."""
 
-import json
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -22,10 +21,11 @@ from mgce.evaluation.errors import Evaluation, Truth, evaluate_run
 from mgce.network import Network
 from mgce.runs.fit import fit, fit_vectors
 from mgce.runs.fitted import Fitted
-from mgce.runs.folder import REPORT, TRUST, Run, claim, is_finished, write_whole
+from mgce.runs.folder import REPORT, Run, claim, is_finished
 from mgce.runs.inputs import Inputs
 from mgce.runs.key import MACHINE, run_settings
 from mgce.runs.new_images import place_all
+from mgce.runs.rounds import Round, find_round
 from mgce.runs.summary import summarise
 
 Folder = str | os.PathLike
@@ -112,7 +112,7 @@ class MGCE:
         return self.fitted_.attention(Collection.of(images), frozen)
 
     def predict(self, images: Iterable[ImageLike], *, paths: Iterable[str] | None = None) -> pd.DataFrame:
-        """Put new images in a known or a discovered category, or call them outliers. Columns as `assignments_`."""
+        """Put new images in the categories, as reviewed so far, or call them outliers. Columns as `assignments_`."""
         return self.fitted_.predict(Collection.of(images, paths=paths))
 
     def predict_vectors(self, vectors: ArrayLike, *, paths: Iterable[str] | None = None) -> pd.DataFrame:
@@ -123,40 +123,46 @@ class MGCE:
         if x.shape[1] != width:
             raise ValueError(f"the run's vectors have {width} numbers each, and these have {x.shape[1]}")
         called = Collection.of_vectors(x, paths=paths).paths
-        return place_all(self.run_, x, called, np.ones(len(x), bool), self.config_)
+        return place_all(self.fitted_.reviewed(), x, called, np.ones(len(x), bool), self.config_)
 
     def evaluate(self, truth: Truth = None, *, hierarchy: Table | None = None) -> Evaluation:
         """The run's errors, as `mgce.evaluate` gives them. A scored run has its own truth."""
         return evaluate_run(self.run_, truth, images=self._images, hierarchy=hierarchy)
 
     def save(self, folder: Folder) -> None:
-        """Write the run folder. One that holds anything else is refused."""
+        """Write the run folder, with its review. One that holds anything else is refused."""
         folder = Path(folder).expanduser()
         with claim(folder, self.run_.manifest):
             if not is_finished(folder):
                 self.run_.write(folder)
+        if self.fitted_.round:
+            self.fitted_.round.copy_review(folder)
+        else:
+            self.fitted_.round = Round(folder.resolve(), self.run_)
         if self.config.report and not (folder / REPORT).exists():
             self.write_report(folder)
 
     def write_report(self, folder: Folder) -> None:
         """Write report.html. After load(), its thumbnails come from where the images were."""
-        from mgce.curate.report import render  # here, since training needs no plotting
+        from mgce.curate.report import write_report  # here, since training needs no plotting
 
         run, folder, images = self.run_, Path(folder).expanduser(), self._images
         if not images and run.manifest["input"] == "images":
             images = [Path(run.manifest.get("source", "."), path) for path in run.assignments.path]
-        trust = json.loads((folder / TRUST).read_bytes()) if (folder / TRUST).exists() else None
-        page = render(run, images, trust, folder=folder)
-        write_whole(folder / REPORT, lambda path: path.write_text(page, encoding="utf-8", errors="replace"))
+        write_report(run, images, folder)
 
     @classmethod
-    def load(cls, folder: Folder, **settings: Any) -> Self:
-        """Open a finished run, on any machine. `settings` may be the machine's, and `backbone` if its file moved."""
+    def load(cls, folder: Folder, round: int | None = None, **settings: Any) -> Self:
+        """Open a finished run, on any machine: its latest round, or the one of that number.
+
+        `settings` may be the machine's, and `backbone` if its file has moved.
+        """
         if fixed := settings.keys() - MACHINE - {"backbone"}:
             raise ValueError(f"{', '.join(sorted(fixed))} cannot be set on a finished run")
-        run = Run.read(Path(folder).expanduser())
-        model = cls(**run_settings(run.manifest) | settings)
-        model._fitted = Fitted(run, model.config)
+        found = Round(find_round(folder, round, settings.get("verbose", True)))
+        model = cls(**run_settings(found.run.manifest) | settings)
+        model._fitted = Fitted(found.run, model.config)
+        model._fitted.round = found
         return model
 
     def summary(self) -> str:

@@ -1,53 +1,160 @@
-"""What leaves a review: a folder per category, and a table that tells a person's decisions from the model's guesses."""
+"""What leaves a review: a folder per category, a manifest, or a label table. The images are only read."""
 
+import errno
 import os
+import shutil
+import warnings
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+from pathvalidate import sanitize_filename
 
-from mgce.curate._decisions import CODE, DECISIONS
-from mgce.curate._files import UNSORTED, digests_of, export, replaced, source_of
-from mgce.curate.review import Review
-from mgce.runs.assignments import write_table
+from mgce.curate.source import NO_DIGEST, digests_of, images_folder, stored_digests
+from mgce.curate.words import as_text, counted, listed
+from mgce.data.tables import write_table
 from mgce.runs.folder import write_whole
+from mgce.runs.rounds import Round, find_round
 
-__all__ = ["UNSORTED", "export", "source_of", "write_manifest"]
+Place = str | os.PathLike
+UNSORTED = "unlabelled"  # so that the export is itself a folder that `discover` can read
+UNFINISHED = ".mgce-export"  # inside `out`, until every file is there
+EXCEL = "utf-8-sig"  # UTF-8 with the mark by which Excel knows it
 
-_HEADER = b"path,category,status,decided_by,"
+
+def export(
+    run: Place,
+    out: Place | None = None,
+    manifest: Place | None = None,
+    source: Place | None = None,
+    link: bool = False,
+    round: int | None = None,
+) -> None:
+    """`mgce export`: the latest round as reviewed, as a folder per category in `out`, as a table, or both.
+
+    `source` is the images' folder, if it has moved. `link` makes links in place of copies.
+    """
+    if not (out or manifest):
+        raise ValueError("export needs --out DIR, --manifest FILE.csv, or both")
+    found = Round(find_round(run, round))
+    if manifest:
+        print(f"Wrote {write_manifest(found, manifest, source)}")
+    if out:
+        print(f"{'Linked' if link else 'Copied'} {counted(write_folders(found, out, source, link))} into {out}")
 
 
-def write_manifest(run: str | os.PathLike, file: str | os.PathLike, source: str | os.PathLike | None = None) -> Path:
-    """A row per image, as reviewed. It replaces only an earlier manifest. docs/review.md gives the columns."""
+def write_manifest(run: Place | Round, file: Place, source: Place | None = None) -> Path:
+    """A row per image, which tells a person's decisions from the model's guesses. docs/review.md gives the columns."""
     file = Path(file).expanduser()
-    if file.suffix.lower() != ".csv" or file.is_dir():
-        raise ValueError(f"the manifest is a .csv file, not {file}")
-    if file.exists():
-        with file.open("rb") as old:
-            if (header := old.readline(100).removeprefix(b"\xef\xbb\xbf")) and not header.startswith(_HEADER):
+    if file.is_file():
+        with file.open(encoding=EXCEL, errors="replace") as old:
+            if (header := old.readline(100)) and not header.startswith("path,category,status,decided_by,"):
                 raise FileExistsError(f"{file} exists, and is no earlier manifest: choose another name")
-    review = Review.open(run, source)
-    table, state = review.table, review._state
-    by_person = state.placed | ((state.category < 0) & (state.decision != CODE[""]))
-    by = np.select([state.decision == CODE["label"], ~review._readable, by_person], ["label", "", "person"], "model")
+    round = run if isinstance(run, Round) else Round(find_round(run))
+    table, decisions = round.reviewed().assignments, round.decisions
+    # An image that a person took out of one category may have been given another by a later round.
+    by_person = decisions.by_person & (decisions.placed | (decisions.category == ""))
+    by = np.select([decisions.decision == "label", ~round.readable, by_person], ["label", "", "person"], "model")
     manifest = table[["path", "category", "status"]].assign(
         decided_by=by,
-        decision=np.where(by == "person", DECISIONS[state.decision], ""),
+        decision=np.where(by == "person", decisions.decision, ""),
         confidence=table.confidence.where(by == "model"),
-        ruled_out=["; ".join(record.get("not", ())) for record in state.records()],
-        file=_fates(review),
+        ruled_out=["; ".join(record.get("not", ())) for record in decisions.records()],
+        file=_fates(round, source) if round.run.manifest["input"] == "images" else "",
     )
-    # As for names, an apostrophe keeps a spreadsheet from running the cell.
-    manifest["ruled_out"] = manifest.ruled_out.str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
-    manifest = manifest.join(table.drop(columns=manifest.columns, errors="ignore"))
-    file.parent.mkdir(parents=True, exist_ok=True)
-    write_whole(file, lambda path: write_table(manifest, path, "utf-8-sig"))
+    _write_csv(manifest.join(table.drop(columns=manifest.columns, errors="ignore")), file)
     return file
 
 
-def _fates(review: Review) -> np.ndarray | str:
-    if review.run.manifest.get("input") == "vectors":
-        return ""
-    files = [review.source / path for path in review.run.assignments.path]
-    digests = digests_of(files)
-    missing = np.array([not digest for digest in digests])
-    return np.select([missing, replaced(review.run, review.folder, files, digests)], ["missing", "replaced"], "")
+def write_labels(round: Round, file: Path) -> None:
+    """The named images alone; but a table of vectors has a row for each."""
+    table = round.reviewed().assignments
+    labels = np.select([table.status == "labelled", ~round.readable], [table.category, round.decisions.labels], "")
+    rows = pd.DataFrame({"path": table.path, "label": labels})
+    _write_csv(rows if round.run.manifest["input"] == "vectors" else rows[rows.label != ""], file)
+
+
+def write_folders(round: Round, out: Place, source: Place | None, link: bool) -> int:
+    """Returns the number of images."""
+    folder, out = images_folder(round.run, source).resolve(), Path(out).expanduser().resolve()
+    table = round.reviewed().assignments.assign(file=_fates(round, source))
+    table = table[~table.status.isin(["unreadable", "junk"])]
+    if len(missing := table.path[table.file == "missing"]):
+        raise FileNotFoundError(
+            f"{len(missing):,} images are not in {folder}, first {missing.iloc[0]}: "
+            "give --source if the folder has moved, or run `mgce update` if you deleted them"
+        )
+    homes = {(folder / path).parent for path in table.path} | ({folder} - {Path.cwd()})
+    if any(out.is_relative_to(home) for home in homes):
+        raise ValueError(f"{out} is inside the images' folder, where the next run would read it: choose another")
+    if out.is_file() or any(entry.name != UNFINISHED for entry in out.glob("*")):
+        raise FileExistsError(f"{out} is not empty: choose a new folder")
+    if (replaced := table.file == "replaced").any():
+        warnings.warn(
+            f"{counted(replaced.sum())} changed or replaced since the run ({listed(table.path[replaced])}): "
+            f"left in {UNSORTED}/, until `mgce update` sorts them again",
+            stacklevel=3,
+        )
+        table = table.assign(category=table.category.mask(replaced, ""))
+
+    shutil.rmtree(unfinished := out / UNFINISHED, ignore_errors=True)
+    unfinished.mkdir(parents=True)
+    for name, path in _targets(table).items():
+        (unfinished / name).parent.mkdir(exist_ok=True)
+        (_link if link else shutil.copy2)(folder / path, unfinished / name)
+    for category in list(unfinished.iterdir()):
+        category.rename(out / category.name)
+    unfinished.rmdir()
+    return len(table)
+
+
+def _fates(round: Round, source: Place | None) -> np.ndarray:
+    """[N] "missing" or "replaced", where the file is no longer the one that the run saw."""
+    folder = images_folder(round.run, source)
+    now = digests_of([folder / path for path in round.run.assignments.path])
+    then = stored_digests(round.run) or now
+    differs = [one != other for one, other in zip(now, then, strict=True)]
+    return np.select([[digest == NO_DIGEST for digest in now], differs], ["missing", "replaced"], "")
+
+
+def _write_csv(table: pd.DataFrame, file: Path) -> None:
+    if file.suffix.lower() != ".csv" or file.is_dir():
+        raise ValueError(f"the table must be a .csv file, not {file}")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    write_whole(file, lambda path: write_table(table, path, EXCEL))
+
+
+def _targets(table: pd.DataFrame) -> dict[str, str]:
+    """From each file of the export to its image's path."""
+    targets, folders = {}, {UNSORTED, "unlabeled"}
+    for category, rows in table.groupby("category"):
+        legal = sanitize_filename(as_text(category), "_", max_len=200).lstrip(".") or "_"
+        folder, files = _free_name(legal, "", folders) if category else UNSORTED, set[str]()
+        for path in rows.path:
+            targets[f"{folder}/{_free_name(Path(path).stem, Path(path).suffix, files)}"] = path
+    return targets
+
+
+def _free_name(stem: str, suffix: str, taken: set[str]) -> str:
+    """A name that differs from the taken ones even on a disk that ignores case. It is then taken too."""
+    name, number = stem + suffix, 1
+    while name.casefold() in taken:
+        number += 1
+        name = f"{stem} ({number}){suffix}"
+    taken.add(name.casefold())
+    return name
+
+
+def _link(image: Path, target: Path) -> None:
+    """Windows gives symbolic links to administrators alone, and hard links to anyone."""
+    try:
+        target.symlink_to(image)
+    except OSError as refusal:
+        if refusal.errno == errno.ENOSPC:
+            raise
+        try:
+            target.hardlink_to(image)
+        except OSError as error:
+            raise OSError(
+                f"cannot link {image} ({error.strerror}): export to the images' own drive, or leave out --link"
+            ) from error

@@ -1,9 +1,13 @@
-"""report.html: a run on one page that needs no network. Its size is bounded, however many images there are."""
+"""report.html: a run on one page that needs no network. Its size is bounded, however many images there are.
+
+People send the page to others, so it holds no absolute path.
+"""
 
 import base64
+import json
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -12,46 +16,39 @@ from urllib.parse import quote
 import jinja2
 import numpy as np
 from markupsafe import Markup
-from PIL import ImageOps
-from sklearn.manifold import TSNE
 
 from mgce.bank.encode import prefetch
 from mgce.curate import findings
 from mgce.curate.trust import verdict
-from mgce.data.images import UNREADABLE, ImageLike, read_image
+from mgce.curate.words import as_text
+from mgce.data.images import ImageLike
 from mgce.runs.caption import describe_setting
-from mgce.runs.folder import Run
+from mgce.runs.folder import REPORT, TRUST, Run, write_whole
+from mgce.viz.maps import tsne_map
 from mgce.viz.style import NEW, OLD
+from mgce.viz.thumbnails import thumbnail
 
 SIDE, THUMBNAILS, THUMBNAIL_BYTES = 112, 3000, 18_000_000  # pixels; in all; in all, as text
 TYPICAL, DOUBTFUL, LISTED, CATEGORIES = 8, 4, 60, 2000  # the most that a sheet, a list and the page show
 MAP_POINTS, MAP_GRID = 1200, (24, 15)
 FILES = 200_000  # the most names that the page lists
-MARK = r"<!--(\d+)-->"  # users' text is escaped, so it holds none
+MARK = r"<!--(\d+)-->"  # where a row's picture goes. Users' text is escaped, so it holds none
 
 
-def render(
-    run: Run, images: Sequence[ImageLike] | None, trust: dict[str, Any] | None = None, folder: Path | None = None
-) -> str:
-    """`images` are in the order of the run's assignments. A run on vectors has none, and shows their names.
-
-    `folder` is where the page will lie. With it, the page still finds the originals after both have moved together.
-    """
+def write_report(run: Run, images: Sequence[ImageLike], folder: Path) -> None:
+    """`images` are in the order of the run's assignments. A run on vectors has none, and shows their names."""
     table, everything = run.assignments, findings.categories(run)
     found, suspects = everything[:CATEGORIES], findings.suspect_labels(run)
     outliers, groups = np.flatnonzero(table.status == "outlier"), findings.groupings(run, found)
+    trust = json.loads((folder / TRUST).read_bytes()) if (folder / TRUST).exists() else None
+    paths, root = _short_paths(images, table.path.tolist())
 
-    # Thumbnails go round by round, so that every category has its first before any has its second.
+    # The sheets take turns, so that every category has its first thumbnail before any has its second.
     sheets = [[*c.typical[:1], *c.doubtful[:1], *c.typical[1:TYPICAL], *c.doubtful[1:DOUBTFUL]] for c in found]
-    rounds = [[sheet[i] for sheet in sheets if i < len(sheet)] for i in range(TYPICAL + DOUBTFUL)]
+    turns = [[sheet[i] for sheet in sheets if i < len(sheet)] for i in range(TYPICAL + DOUBTFUL)]
     parts = [part[0] for group in groups for _, fine in group for part in fine[:TYPICAL]]
-    wanted = [outliers[:LISTED], suspects.index[:LISTED], *rounds[:4], parts, *rounds[4:]]
+    wanted = [outliers[:LISTED], suspects.index[:LISTED], *turns[:4], parts, *turns[4:]]
     shown = list(dict.fromkeys(int(row) for rows in wanted for row in rows))[:THUMBNAILS]
-    root = _root(images or [], table.path.tolist())
-
-    def picture(row: int) -> Markup:
-        """A mark for now: only the finished page tells how many thumbnails share its bytes."""
-        return Markup("<!--{}-->").format(int(row)) if images else _name(table.path[row])
 
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
@@ -62,85 +59,93 @@ def render(
         setting=describe_setting(run),
         trust=trust and trust | {"verdict": verdict(trust)},
         table=table,
-        counts=table.status.value_counts().to_dict(),
+        paths=paths,
+        rows_by_status=table.groupby("status").indices,
         n_new=sum(c.is_new for c in everything),
         n_known=len(run.names["known"]),
         not_shown=len(everything) - len(found),
         found=found,
         groups=groups,
         suspects=suspects,
-        outliers=outliers,
-        junk=np.flatnonzero(table.status == "junk"),
-        unreadable=table.path[table.status == "unreadable"].tolist(),
-        points=_map(run, shown, bool(images)),
+        points=_map(run, shown[:MAP_POINTS]),
         shown=set(shown),
-        picture=picture,
+        picture=lambda row: Markup("<!--{}-->").format(int(row)),
         has_pictures=bool(images),
         most={"typical": TYPICAL, "doubtful": DOUBTFUL, "listed": LISTED, "confidence": findings.DOUBTFUL},
         colours={"old": OLD, "new": NEW},
-        paths=table.path.tolist(),
         files_each=max(FILES // (len(found) + 2), 1) if len(table) > FILES else FILES,
-        roots=_addresses(root, folder),
+        address=_address(root, folder),
     )
-    # Every <img> has its own bytes, since JupyterLab runs no script that could copy them.
-    marks = [int(row) for row in re.findall(MARK, page)]
-    pictures = _thumbnails(images, list(dict.fromkeys(marks)), THUMBNAIL_BYTES / len(marks)) if images and marks else {}
+    page = _with_pictures(page, images, paths, np.flatnonzero(table.status != "unreadable").tolist())
+    write_whole(folder / REPORT, lambda path: path.write_text(as_text(page), encoding="utf-8", errors="replace"))
+
+
+def _with_pictures(page: str, images: Sequence[ImageLike], paths: list[str], readable: list[int]) -> str:
+    """Every <img> has its own bytes, since JupyterLab runs no script that could copy them.
+
+    Spare thumbnails stand in for the originals that a browser cannot reach or cannot show.
+    """
+    used = {int(row) for row in re.findall(MARK, page)}
+    spare = [row for row in readable if row not in used][: max(THUMBNAILS - len(used), 0)] if images else []
+    page = page.replace("<!--spare-->", "".join(f"<!--{row}-->" for row in spare))
+    rows, share = sorted(used) + spare, THUMBNAIL_BYTES / max(len(re.findall(MARK, page)), 1)
+    pictures = dict(zip(rows, prefetch(lambda row: _webp(images[row], share), rows, 4, 16))) if images else {}  # noqa: B905
 
     def tag(mark: re.Match[str]) -> str:
-        if (row := int(mark[1])) not in pictures:
-            return _name(table.path[row])
-        return Markup('<img src="{0}" alt="" title="{1}" tabindex="-1">').format(pictures[row], table.path[row])
+        row = int(mark[1])
+        if not pictures.get(row):
+            return Markup('<span class="name">{}</span>').format(paths[row])
+        return Markup('<img src="{}" alt="" title="{}" tabindex="-1">').format(pictures[row], paths[row])
 
     return re.sub(MARK, tag, page)
 
 
-def _name(path: str) -> Markup:
-    return Markup('<span class="name">{}</span>').format(path)
-
-
-def _root(images: Sequence[ImageLike], paths: list[str]) -> Path | None:
-    """The folder that the paths start from, if they name files. Absolute paths start from their drive."""
-    if not images or not isinstance(images[0], str | os.PathLike):
-        return None
-    file, path = Path(images[0]).absolute(), Path(paths[0])
-    if path.is_absolute():
-        return Path(path.anchor)
-    return file.parents[len(path.parts) - 1] if path.parts and file.parts[-len(path.parts) :] == path.parts else None
-
-
-def _addresses(root: Path | None, folder: Path | None) -> list[str]:
-    """Where the page looks for an original, in turn."""
-    if root is None:
-        return []
-    near = folder is not None and folder.absolute().drive == root.drive
-    relative = [quote(os.fsencode(Path(os.path.relpath(root, folder)).as_posix())) + "/"] if near else []
-    return [*relative, root.as_uri().removesuffix("/") + "/"]
-
-
-def _thumbnails(images: Sequence[ImageLike], rows: list[int], most_bytes: float) -> dict[int, str]:
-    def encode(row: int) -> str:
-        try:
-            picture = ImageOps.pad(read_image(images[row], at_least=SIDE), (SIDE, SIDE), color="#eee")
-        except UNREADABLE:
-            return ""
-        for quality in (70, 40, 10):  # a noisy image must not take more than its share
-            picture.save(buffer := BytesIO(), "WEBP", quality=quality, method=2, icc_profile=None, exif=b"", xmp=b"")
-            if buffer.tell() * 4 / 3 <= most_bytes:
-                return "data:image/webp;base64," + base64.b64encode(buffer.getvalue()).decode()
-            picture = picture.resize((picture.width * 3 // 4,) * 2)
+def _webp(image: ImageLike, most_bytes: float) -> str:
+    """As a data URL, or empty. A noisy image must not take more than its share of the page."""
+    picture = thumbnail(image, SIDE, pad="#eee")
+    if picture is None:
         return ""
+    for quality in (70, 40, 10):
+        picture.save(buffer := BytesIO(), "WEBP", quality=quality, method=2)
+        if len(text := base64.b64encode(buffer.getvalue()).decode()) <= most_bytes:
+            return f"data:image/webp;base64,{text}"
+        picture = picture.resize((picture.width * 3 // 4,) * 2)
+    return ""
 
-    return {row: text for row, text in zip(rows, prefetch(encode, rows, 4, 16), strict=True) if text}
+
+def _short_paths(images: Sequence[ImageLike], paths: list[str]) -> tuple[list[str], Path | None]:
+    """What the page calls the images, and the folder that those names start from, if they name files."""
+    if any(Path(path).is_absolute() for path in paths):
+        files = [Path(path).absolute() for path in paths]
+        if root := _common_folder([file.parent for file in files]):
+            return [file.relative_to(root).as_posix() for file in files], root
+        return [f"{row}: {file.name}" for row, file in enumerate(files)], None
+    if not images or not isinstance(images[0], str | os.PathLike):
+        return paths, None
+    file, tail = Path(images[0]).absolute(), Path(paths[0]).parts
+    return paths, file.parents[len(tail) - 1] if tail and file.parts[-len(tail) :] == tail else None
 
 
-def _map(run: Run, rows: Iterable[int], pictures: bool) -> list[dict[str, Any]]:
+def _address(root: Path | None, folder: Path) -> str | None:
+    """From the page to the originals."""
+    if root is None or not _common_folder([root.resolve(), folder.resolve()]):
+        return None
+    return quote(os.fsencode(Path(os.path.relpath(root.resolve(), folder.resolve())).as_posix())) + "/"
+
+
+def _common_folder(folders: list[Path]) -> Path | None:
+    """None if it is so near the top of the disk that a path from there would be as good as absolute."""
+    if len({folder.anchor for folder in folders}) > 1:
+        return None
+    common = Path(os.path.commonpath(folders))
+    return None if common == common.parent or common in Path.home().parents else common
+
+
+def _map(run: Run, rows: list[int]) -> list[dict[str, Any]]:
     """A t-SNE map, in percent. The first image in each cell of a grid gets a thumbnail, and the others a dot."""
-    x, category = findings.numbers(run)
-    rows = list(rows)[:MAP_POINTS]
-    if len(np.unique(x[rows], axis=0)) < 4:
+    if not rows:
         return []
-    places = TSNE(perplexity=min(20, (len(rows) - 1) / 3), max_iter=500, random_state=0).fit_transform(x[rows])
-    places = 0.03 + 0.94 * (places - places.min(0)) / np.maximum(np.ptp(places, axis=0), 1e-9)
+    places, numbers = 0.03 + 0.94 * tsne_map(findings.vectors_of(run)[rows]), findings.numbers_of(run)
     first = set(np.unique((places * MAP_GRID).astype(int), axis=0, return_index=True)[1].tolist())
     n_known = len(run.names["known"])
     return [
@@ -148,9 +153,9 @@ def _map(run: Run, rows: Iterable[int], pictures: bool) -> list[dict[str, Any]]:
             "row": row,
             "left": round(100 * float(left), 1),
             "top": round(100 * float(top), 1),
-            "picture": pictures and i in first,
-            "category": category[row],
-            "kind": "outlier" if category[row] < 0 else "known" if category[row] < n_known else "new",
+            "is_first": i in first,
+            "category": numbers[row],
+            "kind": "outlier" if numbers[row] < 0 else "known" if numbers[row] < n_known else "new",
         }
         for i, (row, (left, top)) in enumerate(zip(rows, places, strict=True))
     ]

@@ -1,5 +1,6 @@
 """What `discover` and `predict` are pointed at: a folder of images, or an .npy file of vectors."""
 
+import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,11 +9,14 @@ from typing import Self
 
 import numpy as np
 
-from mgce.curate._decisions import folder_labels
-from mgce.curate._words import counted, listed
-from mgce.data.folder import list_images, subfolder_labels
+from mgce.curate.words import counted, listed
+from mgce.data.folder import folder_label, list_images, subfolder_labels
+from mgce.data.images import digest
 from mgce.data.labels import labels_of_images, labels_of_vectors, warn_of_twins
 from mgce.data.vectors import check_vectors
+from mgce.runs.folder import Run
+
+NO_DIGEST = bytes(16)  # of a file that is missing or cannot be opened
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,7 @@ class Source:
     vectors: np.ndarray | None = None
 
     @classmethod
-    def read(cls, place: str | Path, table: str | Path | None = None, *, labelled: bool = True) -> Self:
+    def read(cls, place: str | os.PathLike, table: str | os.PathLike | None = None, *, labelled: bool = True) -> Self:
         """A table replaces the subfolders' names. Without `labelled`, neither is read."""
         place, table = Path(place).expanduser(), None if table is None else Path(table).expanduser()
         if table and not table.is_file():
@@ -53,14 +57,37 @@ class Source:
         return f"{len(self.paths):,} {kind}, of which {len(names):,} are labelled, in {len(set(names)):,} known classes"
 
 
+def images_folder(run: Run, source: str | os.PathLike | None) -> Path:
+    """The folder that a run's paths start from: `source`, if that is given."""
+    if run.manifest["input"] == "vectors" and source is None:
+        raise ValueError("this run was made from vectors: if its paths name images, give their folder as the source")
+    return Path(source or run.manifest.get("source", ".")).expanduser()
+
+
+def digests_of(files: list[Path]) -> list[bytes]:
+    found = []
+    for file in files:
+        try:
+            found.append(digest(file))
+        except OSError:
+            found.append(NO_DIGEST)
+    return found
+
+
+def stored_digests(run: Run) -> list[bytes] | None:
+    """Of the files as the run saw them. A run of vectors, or of the first release, has none."""
+    return [row.tobytes() for row in run.trace["digests"]] if "digests" in run.trace else None
+
+
 def folders_are_classes(paths: list[str], labels: Sequence[str | None]) -> bool:
     """Whether most of the labelled images that lie in subfolders have their subfolder's name."""
-    agree = [label == folder for label, folder in zip(labels, folder_labels(paths), strict=True) if label and folder]
+    pairs = zip(labels, map(folder_label, paths), strict=True)
+    agree = [label == folder for label, folder in pairs if label and folder]
     return 2 * sum(agree) > len(agree)
 
 
 def _warn_of_forgotten_folders(table: Path, paths: list[str], labels: list[str | None]) -> None:
-    folders = folder_labels(paths)
+    folders = [folder_label(path) or "" for path in paths]
     forgotten = set(folders) - {folder for folder, label in zip(folders, labels, strict=True) if label} - {""}
     if forgotten and folders_are_classes(paths, labels):
         warnings.warn(

@@ -2,10 +2,12 @@
 // Users' text only ever enters the page as text nodes.
 
 const TABS = { images: "Images", like: "More like this", questions: "Questions", map: "Map" };
-const TILE = 124, CAPTION = 16, LINE = 36, BATCH = 12, CACHED = 3000, BOUNCE_MS = 200;
+const TILE = 124, CAPTION = 16, LINE = 36, BATCH = 12, CACHED = 3000;
+const BOUNCE_MS = 200, DOUBLE_CLICK_MS = 600, ENTER_RESTS_MS = 2000;
+const LOOKED_AT = ["label", "moved", "named", "confirmed"]; // the decisions by which a person has placed that very image
 const KEYS = [
   ["Click, Shift-click, drag", "Select one, a range, a box. Drag a selection onto a category in the list to move it"],
-  ["A, Esc", "Select all, or none"],
+  ["A, Esc", "Select all, or none. On the map, a labelled image is only selected by a click on it"],
   ["1 to 5", "Move the selection to one of the likest categories; or answer a question"],
   ["M", "Move the selection to any category, or to a new name"],
   ["X, J, S", "The selection is not this category; is junk; is a category of its own"],
@@ -30,6 +32,7 @@ function h(tag, properties = {}, ...children) {
 
 const number = n => n.toLocaleString("en");
 const counted = (n, one = "image", many = one + "s") => `${number(n)} ${n === 1 ? one : many}`;
+const hue = name => [...name].reduce((sum, letter) => (sum * 31 + letter.codePointAt(0)) % 9973, 0) * 137.5 % 360;
 const once = action => event => { event.stopPropagation(); if (event.detail < 2) action(); }; // not a double click's second
 const button = (text, key, action, enabled = true, kind = "") =>
   h(`button.${kind}`, { disabled: !enabled, onclick: once(action) }, text, key && h("kbd", { "aria-hidden": true }, key));
@@ -178,7 +181,7 @@ class Grid {
         for (let column = cell(left, this.side); column <= Math.min(cell(right, this.side), this.columns - 1); column++)
           if (line * this.columns + column < this.rows.length) inside.push(this.rows[line * this.columns + column]);
       this.sheet.append(band);
-      this.select([...before, ...inside]);
+      this.select([...before, ...this.bench.inBulk(inside)]);
     };
     const scroller = setInterval(() => { // a box that leaves the grid scrolls it
       const box = this.element.getBoundingClientRect(), y = latest.clientY, past = y > box.bottom ? y - box.bottom : Math.min(y - box.top, 0);
@@ -197,7 +200,7 @@ class Grid {
       if (dragged) return carries && event.target.closest?.(".item")?.take?.();
       if (index < 0) return this.select([]);
       const row = this.rows[index], [low, high] = [this.anchor, index].sort((a, b) => a - b);
-      if (event.shiftKey) this.select([...before, ...this.rows.slice(low, high + 1)]);
+      if (event.shiftKey) this.select([...before, ...this.bench.inBulk(this.rows.slice(low, high + 1))]);
       else if (this.bench.view.tab === "like" && !before.length && !event.ctrlKey && !event.metaKey) this.select(this.rows.slice(0, index + 1));
       else this.select(this.selected.has(row) ? before.filter(other => other !== row) : [...before, row]);
       this.anchor = index;
@@ -265,14 +268,15 @@ class Chart {
     pen.font = "13px system-ui";
     canvas.dataset.ready = Boolean(this.places);
     if (!this.places) return pen.fillText("Drawing the map…", 20, 30);
-    const here = this.bench.byName.get(view.category)?.number, side = Math.min(9, Math.max(2, 200 * this.scale / Math.sqrt(state.rows.length)));
+    const colours = new Map(state.categories.map(({ name }, i) => [name, `hsl(${hue(name)} 62% ${42 + i % 3 * 9}%)`]));
+    const side = Math.min(9, Math.max(2, 200 * this.scale / Math.sqrt(state.rows.length)));
     state.rows.forEach((row, i) => {
       const [x, y] = this.at(row), category = state.in[i];
-      if (this.caught.has(row) || category === here) {
+      if (this.caught.has(row) || (category && category === view.category)) {
         pen.fillStyle = this.caught.has(row) ? "#ffc400" : ink;
         pen.fillRect(x - side / 2 - 1.5, y - side / 2 - 1.5, side + 3, side + 3);
       }
-      pen.fillStyle = category < 0 ? "#999" : `hsl(${category * 137.5 % 360} 62% ${42 + category % 3 * 9}%)`;
+      pen.fillStyle = colours.get(category) ?? "#999";
       pen.fillRect(x - side / 2, y - side / 2, side, side);
     });
     this.picture = pen.getImageData(0, 0, canvas.width, canvas.height);
@@ -292,7 +296,7 @@ class Chart {
       const ratio = window.devicePixelRatio, inside = row => pen.isPointInPath(loop, ...this.at(row).map(x => x * ratio));
       this.caught = new Set([...event.shiftKey ? this.caught : [], ...this.bench.state.rows.filter(inside)]);
       this.bench.drawGrid(true);
-      this.bench.grid.select(this.caught);
+      this.bench.grid.select(this.bench.inBulk([...this.caught]));
       this.draw();
     });
   }
@@ -309,13 +313,13 @@ class Chart {
     this.peek.style.cssText = `left: ${x + (x > this.size[0] - 130 ? -122 : 12)}px; top: ${Math.min(y + 12, this.size[1] - 135)}px`;
     if (best >= 0 && state.rows[best] !== this.peeked) {
       this.peeked = state.rows[best];
-      this.peek.replaceChildren(this.bench.pictures.frame(this.peeked), h(".caption", {}, this.bench.nameOf(state.in[best])));
+      this.peek.replaceChildren(this.bench.pictures.frame(this.peeked), h(".caption", {}, state.in[best] || "no category"));
     }
   }
 }
 
 class Bench {
-  shortcuts = {}; pending = false; shown = 0; lastKey = {};
+  shortcuts = {}; pending = false; shown = 0; lastKey = {}; lastPick = {}; enterRestsUntil = 0;
 
   constructor(model, parent) {
     this.kernel = connect(model, news => this.hear(news));
@@ -340,6 +344,13 @@ class Bench {
       if (!event.target.closest("input, footer, .path, .grid, .list")) event.preventDefault();
       if (!event.target.closest("input") && this.veil.hidden) this.root.focus({ preventScroll: true });
     };
+    // The first half of a double click may close a dialog. The second must not reach what lay behind it.
+    for (const type of ["pointerdown", "click"]) this.root.addEventListener(type, event => {
+      const { timeStamp, clientX, clientY } = this.lastPick, moved = Math.hypot(event.clientX - clientX, event.clientY - clientY);
+      if (event.timeStamp - timeStamp < DOUBLE_CLICK_MS && moved < 8) event.stopPropagation();
+      else if (type === "click" && !this.veil.hidden) this.lastPick = event;
+      this.enterRestsUntil = 0;
+    }, { capture: true });
     parent.append(this.root);
     this.take(model.get("opening"));
     this.show({}); // what has happened since the widget was made
@@ -377,9 +388,8 @@ class Bench {
       if (this.state && this.state.run !== answer.run) { this.pictures.forget(); this.chart.forget(); }
       this.state = answer;
       this.view = answer.view;
-      this.categories = answer.categories.map(([name, size, looked, unnamed, number, cover]) => ({ name, size, looked, unnamed, number, cover }));
+      this.categories = answer.categories;
       this.byName = new Map(this.categories.map(c => [c.name, c]));
-      this.byNumber = new Map(this.categories.map(c => [c.number, c]));
       this.chart.element.hidden = this.view.tab !== "map";
       this.choices.hidden = !answer.question;
       this.root.classList.toggle("asking", this.view.tab === "questions");
@@ -393,11 +403,10 @@ class Bench {
     this.root.setAttribute("aria-busy", false);
   }
 
-  async hear({ progress, finished, error }) {
-    if (finished) {
-      await this.show({ tab: this.view.tab });
-      return error && this.say(error, true);
-    }
+  /** News of the next round. Once it is finished, the page goes to where the added images went. */
+  async hear({ progress, finished, error, at }) {
+    if (finished) await this.show(error || at === null ? { tab: this.view.tab } : { tab: "images", category: at, junk: false });
+    if (finished || error) return error && this.say(error, true);
     const percent = /(\d+)%/.exec(progress);
     this.state.progress = progress;
     this.busy.hidden = !progress;
@@ -410,10 +419,16 @@ class Bench {
     this.footer.className = isError ? "error" : "";
   }
 
-  nameOf(number) { return this.byNumber.get(number)?.name ?? "no category"; }
   kindOf(name) { return this.byName.has(name) ? this.byName.get(name).unnamed ? "new" : "known" : ""; }
   open(category, junk = false) { this.show({ category, junk, tab: this.view.tab === "questions" || !category ? "images" : this.view.tab }); }
   get picked() { return [...this.grid.selected]; }
+
+  /** A loop on the map sweeps over many categories, so it leaves alone the images that a person has placed. */
+  inBulk(rows) {
+    if (this.view.tab !== "map") return rows;
+    const placed = new Set(this.state.rows.filter((_, i) => LOOKED_AT.includes(this.state.by[i])));
+    return rows.filter(row => !placed.has(row));
+  }
 
   drawHeader() {
     const { counts: { all, reviewed, bulk }, round, undo, progress } = this.state;
@@ -466,16 +481,17 @@ class Bench {
     const { state, view: { tab } } = this;
     const shown = state.rows.map((_, i) => i).filter(i => tab !== "map" || this.chart.caught.has(state.rows[i]));
     const caption = place => {
-      const i = shown[place], word = state.words[state.by[i]], decided = word && state.in[i] >= 0 && !["removed", "rejected"].includes(word);
-      if (tab === "like") return h(".caption", {}, `${state.likeness[i].toFixed(2)} · ${this.nameOf(state.in[i])}`);
-      if (tab === "map") return h(".caption", {}, this.nameOf(state.in[i]));
-      return h(`.caption.${decided ? "decided" : ""}`, {}, decided ? `✓ ${word}` : state.in[i] < 0 && word);
+      const i = shown[place], category = state.in[i], decision = state.by[i];
+      if (tab === "like") return h(".caption", {}, `${state.likeness[i].toFixed(2)} · ${category || "no category"}`);
+      if (tab === "map") return LOOKED_AT.includes(decision) ? h(".caption.decided", {}, `✓ ${category}`) : h(".caption", {}, category || "no category");
+      if (!category) return h(".caption", {}, decision);
+      return h(".caption.decided", {}, !["", "removed", "rejected"].includes(decision) && `✓ ${decision}`);
     };
     const empty = {
       images: this.view.category ? "This category has no images now. Z undoes the last action, and → goes on." : "There is nothing here.",
       like: "Open a category or select some images, to see the unreviewed ones that are most like them.",
       questions: "No question is left. Start the next round, or confirm the categories one by one.",
-      map: "Draw a loop around some dots to see their images. Shift adds a loop, and the wheel zooms.",
+      map: "Draw a loop around some dots to see their images. Shift adds a loop, and the wheel zooms. Labelled images stay unselected, unless you click them.",
     }[tab];
     this.grid.show(shown.map(i => state.rows[i]), caption, empty, fromTop);
   }
@@ -580,11 +596,13 @@ class Bench {
     let found = [], at = 0;
     const pick = name => { this.unveil(); then(name); };
     const draw = () => {
-      const typed = input.value.trim(), wanted = typed.toLowerCase(), exact = c => c.name.toLowerCase() === wanted;
-      const fits = others.filter(c => c.name.toLowerCase().includes(wanted)).sort((a, b) => exact(b) - exact(a));
-      const fresh = typed && purpose !== "merge" && !fits.some(c => c.name === typed) ? [{ name: typed }] : [];
-      // Naming "robin" must not merge into "robin, juvenile" unasked.
-      found = purpose === "name" && !fits.some(exact) ? [...fresh, ...typed ? fits.slice(0, 9) : []] : [...fits.slice(0, 9), ...fresh];
+      const plain = text => text.normalize("NFC").toLowerCase(), typed = input.value.trim().normalize("NFC");
+      const fits = others.filter(c => plain(c.name).includes(plain(typed)));
+      const exact = fits.filter(c => plain(c.name) === plain(typed)), longer = fits.filter(c => !exact.includes(c));
+      const isNew = typed && purpose !== "merge" && !exact.some(c => c.name.normalize("NFC") === typed);
+      // What was typed comes before what merely contains it: "Speed 5" must not become "Speed 50".
+      found = [...exact, ...isNew ? [{ name: typed }] : [], ...typed || purpose !== "name" ? longer.slice(0, 9) : []];
+      if (exact.length > 1) found.sort((a, b) => (b.name === typed) - (a.name === typed));
       at = Math.max(0, Math.min(at, found.length - 1));
       options.replaceChildren(...found.map((c, i) =>
         this.covered(this.item(c.name, c.size ? number(c.size) : "a new name", this.kindOf(c.name), i === at, once(() => pick(c.name))))));
@@ -593,7 +611,9 @@ class Bench {
     input.onkeydown = event => {
       const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
       if (step) { at += step; draw(); event.preventDefault(); }
-      if (event.key === "Enter" && !event.isComposing && found[at]) { this.lastKey = { key: "enter", time: event.timeStamp }; pick(found[at].name); }
+      if (event.key !== "Enter" || event.isComposing || !found[at]) return;
+      this.enterRestsUntil = event.timeStamp + ENTER_RESTS_MS;
+      pick(found[at].name);
     };
     this.dialog(h("b", {}, title), input, options);
     draw();
@@ -615,7 +635,7 @@ class Bench {
     const left = this.categories.find(c => c.looked < c.size && c.name !== this.view.category);
     const moves = !this.veil.hidden ? { arrowleft: () => this.zoomed?.(-1), arrowright: () => this.zoomed?.(1), " ": () => this.unveil() } : {
       arrowdown: () => step(1), arrowup: () => step(-1), arrowright: () => left && this.open(left.name),
-      a: () => this.grid.select(this.grid.rows),
+      a: () => this.grid.select(this.inBulk(this.grid.rows)),
       " ": () => this.grid.hovered !== null && this.zoom(this.grid.hovered), z: () => event.shiftKey || event.repeat || this.act("undo"),
     };
     const action = moves[key] ?? (this.veil.hidden && this.shortcuts[key]);
@@ -624,6 +644,9 @@ class Bench {
     // A key that is held, or bounces, must not answer a question that nobody has seen yet.
     const again = event.repeat || (key === this.lastKey.key && event.timeStamp - this.lastKey.time < BOUNCE_MS);
     this.lastKey = { key, time: event.timeStamp };
+    // Enter twice, on a selection or in a dialog, must not go on to confirm a whole category.
+    if (key === "enter" && event.timeStamp < this.enterRestsUntil) return;
+    this.enterRestsUntil = key === "enter" && this.picked.length ? event.timeStamp + ENTER_RESTS_MS : 0;
     if (moves[key] || !again) action();
   }
 

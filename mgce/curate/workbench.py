@@ -1,40 +1,40 @@
 """The workbench's half in the kernel. workbench.js asks; this answers from a `Review`, which holds the logic."""
 
 import io
+import json
 import os
 import re
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from functools import lru_cache
 from itertools import count
 from pathlib import Path
-from threading import Thread
+from threading import RLock, Thread
 from typing import Any
 
 import anywidget
 import numpy as np
 import traitlets
 
-from mgce.curate._decisions import CODE, DECISIONS, read_round
-from mgce.curate._questions import Question
+from mgce.curate.questions import Question
 from mgce.curate.review import Review
-from mgce.curate.update import latest_round, update
-from mgce.data.images import UNREADABLE, read_image
+from mgce.curate.source import images_folder
+from mgce.curate.update import is_free, update
+from mgce.curate.words import as_text, spelt_as
 from mgce.machine.progress import WATCHER
-from mgce.runs.folder import is_finished
+from mgce.runs.rounds import next_round
+from mgce.viz.thumbnails import thumbnail
 
 THUMBNAIL, ORIGINAL = 224, 2400  # the longer side, in pixels
 LIKE, EXAMPLES = 2000, 4  # images: in "more like this"; of a category on offer
-NO_CATEGORY, JUNK = -1, -2  # the lists that are no category
 Message = dict[str, Any]
 
 
 class Workbench(anywidget.AnyWidget):
     """Review a run in JupyterLab. Every action is saved at once, and it opens where the last sitting stopped.
 
-    Given a run folder, it opens the latest round that was made from it. `review` is the one on show.
+    It opens the collection's latest round, unless `round` asks to look at an earlier one. `review` is the one on show.
     `settings` change those of the rounds that its button starts.
     """
 
@@ -42,199 +42,219 @@ class Workbench(anywidget.AnyWidget):
     opening = traitlets.Dict().tag(sync=True)  # the first view, shown even while the kernel is busy with other cells
 
     def __init__(
-        self, run: Review | str | os.PathLike, source: str | os.PathLike | None = None, **settings: Any
+        self,
+        run: Review | str | os.PathLike,
+        source: str | os.PathLike | None = None,
+        round: int | None = None,
+        **settings: Any,
     ) -> None:
-        if isinstance(run, Review) and not run._journal:
+        review = run if isinstance(run, Review) else Review.open(run, source, round)
+        if review.round.journal.file is None:
             raise ValueError("a review in memory would lose the work: give the run folder, or Review.open(run)")
         super().__init__()
         self._settings, self._painters = settings, ThreadPoolExecutor(min(os.cpu_count() or 1, 4))
-        self._round: Thread | None = None
-        self._progress = ""
-        self._open(run if isinstance(run, Review) else Review.open(latest_round(run), source))
-        self.opening = self._state({})
+        self._is_history = next_round(review.folder) is not None  # an earlier round, which was asked for
+        self._lock = RLock()  # between the page's messages and the thread that makes a round
+        self._progress = ""  # of that thread, while it runs
+        self._open(review)
+        self.opening = _sendable(self._state({}))
         self.on_msg(lambda _, message, __: self._receive(message))
 
     def _open(self, review: Review) -> None:
         self.review, self._skipped = review, set[str]()
-        self._map: np.ndarray | None = None
-        self._questions: list[Question] = []
-        self._said = review.said and f"Last time: {review.said}"
-        self._said = self._said or review._carried.get("said") or "Every action is saved at once."
-        self._pictured = review.run.manifest.get("input") != "vectors" or bool(
-            review._source and review.source.is_dir()
-        )
+        self._places: np.ndarray | None = None
+        self._questions: list[Question] = []  # the first is on show
+        last_time = review.said and f"Last time: {review.said}"
+        self._said = last_time or review.round.carried.get("said", "Every action is saved at once.")
 
     def _receive(self, message: Message) -> None:
         """Slow answers come from other threads, so that no action waits for a picture."""
-        handler = getattr(self, f"_on_{message['type']}")
+        if message["type"] in ("pictures", "map"):
+            self._painters.submit(self._answer, message)
+        else:
+            with self._lock:
+                self._answer(message)
 
-        def answer() -> None:
-            try:
-                content, buffers = handler(message)
-            except Exception as error:  # JupyterLab would only log it
-                known = isinstance(error, ValueError | OSError)
-                content, buffers = {"error": str(error) if known else f"{type(error).__name__}: {error}"}, []
-            self.send(content | {"id": message["id"]}, buffers)
+    def _answer(self, message: Message) -> None:
+        try:
+            content = getattr(self, f"_on_{message['type']}")(message)
+        except (ValueError, OSError) as error:
+            content = {"error": str(error)}
+        except Exception as error:  # JupyterLab would only log it
+            content = {"error": f"{type(error).__name__}: {error}"}
+        buffers = content.pop("buffers", [])
+        self.send(_sendable(content | {"id": message["id"]}), buffers)
 
-        self._painters.submit(answer) if message["type"] in ("pictures", "map") else answer()
+    def _on_show(self, message: Message) -> Message:
+        return self._state({} if self._follow() else message["view"])
 
-    def _on_show(self, message: Message) -> tuple[Message, list[bytes]]:
-        return self._state(message["view"]), []
-
-    def _on_act(self, message: Message) -> tuple[Message, list[bytes]]:
+    def _on_act(self, message: Message) -> Message:
         """An action names the state that it was chosen in, so the second of a double click is never taken."""
-        review, view, action = self.review, message["view"], message["action"]
-        with review._lock:
-            review._catch_up()
-            if self._round:
-                raise ValueError("wait for the round to finish: it would not know of this action")
-            if message["version"] != self._version():
-                return self._state(view) | {"error": "the review had moved on, so nothing was done: look again"}, []
-            rows, category = message.get("rows", []), message.get("category", "")
-            target: Any = message.get("target")  # None answers a question with "a category of its own"
-            actions: dict[str, Callable[[], object]] = {
-                "move": lambda: review.move(rows, target),
-                "exclude": lambda: review.exclude(rows, category),
-                "split": lambda: review.split(category, rows or None),
-                "group": lambda: review.group(rows),
-                "confirm": lambda: review.confirm(rows or [category]),
-                "junk": lambda: review.junk(rows),
-                "name": lambda: review.name(category, target),
-                "merge": lambda: review.merge(category, target),
-                "reject": lambda: review.reject(category),
-                "answer": lambda: review.answer(self._questions[0], target, rows),
-                "skip": lambda: self._skipped.add(self._questions[0].key),
-                "undo": review.undo,
-            }
-            actions[action]()
-            self._said = "Skipped, until the next sitting." if action == "skip" else review.said
-            if action in ("name", "merge", "answer", "group", "undo") and review._at is not None:
-                view = view | {"category": review._at}
-            return self._state(view), []
+        if self._progress:
+            raise ValueError("wait for the round to finish: it would not know of this action")
+        view = {} if self._follow() else message["view"]
+        if message["version"] != self._version():
+            return self._state(view) | {"error": "the review had moved on, so nothing was done: look again"}
 
-    def _on_pictures(self, message: Message) -> tuple[Message, list[bytes]]:
+        review, action = self.review, message["action"]
+        rows, category = message.get("rows", []), message.get("category", "")
+        target: Any = message.get("target")  # None answers a question with "a category of its own"
+        actions: dict[str, Callable[[], object]] = {
+            "move": lambda: review.move(rows, target),
+            "exclude": lambda: review.exclude(rows, category),
+            "split": lambda: review.split(category, rows or None),
+            "group": lambda: review.group(rows),
+            "confirm": lambda: review.confirm(rows or [category]),
+            "junk": lambda: review.junk(rows),
+            "name": lambda: review.name(category, target),
+            "merge": lambda: review.merge(category, target),
+            "reject": lambda: review.reject(category),
+            "answer": lambda: review.answer(self._questions[0], target, rows),
+            "skip": lambda: self._skipped.add(self._questions[0].key),
+            "undo": review.undo,
+        }
+        actions[action]()
+        self._said = "Skipped, until the next sitting." if action == "skip" else review.said
+        if action in ("name", "merge", "answer", "group", "undo") and self._version() != message["version"]:
+            view = view | {"category": review.round.journal.entries[-1]["at"]}
+        return self._state(view)
+
+    def _on_pictures(self, message: Message) -> Message:
         review, side = self.review, ORIGINAL if message.get("large") else THUMBNAIL
         paths = review.run.assignments.path.iloc[message["rows"]].tolist()
-        pictures = [_picture(review.source / path, side) if self._pictured else b"" for path in paths]
-        return {"paths": list(map(_text, paths))}, pictures
+        if review.run.manifest["input"] == "vectors" and not review.source:
+            return {"paths": paths, "buffers": [b""] * len(paths)}
+        folder = images_folder(review.run, review.source)
+        return {"paths": paths, "buffers": [_jpeg(folder / path, side) for path in paths]}
 
-    def _on_map(self, _: Message) -> tuple[Message, list[bytes]]:
-        if self._map is None:
-            self._map = self.review._likeness.places()
-        return {}, [self._map.astype("<f4").tobytes()]
+    def _on_map(self, _: Message) -> Message:
+        review, places = self.review, self._places
+        if places is None:
+            places = review.likeness.places()
+        if review is self.review:  # or a round has ended meanwhile
+            self._places = places
+        return {"buffers": [places.astype("<f4").tobytes()]}
 
-    def _on_round(self, _: Message) -> tuple[Message, list[bytes]]:
-        if not self._round:
+    def _on_round(self, _: Message) -> Message:
+        if not self._progress:
+            if later := next_round(self.review.folder):
+                raise ValueError(f"{later.name} already follows this round")
             self._progress = "Reading the folder"
-            self._round = Thread(target=copy_context().run, args=[self._next_round], daemon=True)
-            self._round.start()
-        return {"progress": self._progress}, []
+            Thread(target=copy_context().run, args=[self._make_round], daemon=True).start()
+        return {"progress": self._progress}
 
-    def _next_round(self) -> None:
+    def _make_round(self) -> None:
         review, error = self.review, ""
         WATCHER.set(_Lines(self._tell))
         try:
             with warnings.catch_warnings(record=True) as warned:
                 warnings.simplefilter("always", UserWarning)
-                update(review.folder, out := _next_folder(review), review._source, **self._settings)
-            self._open(Review.open(out, review._source))
-            self._said += "".join(f" Warning: {w.message}." for w in warned if w.category is UserWarning)
+                update(review.folder, out := _next_folder(review), review.source, **self._settings)
+            with self._lock:
+                self._open(Review.open(out, review.source))
+                self._said += "".join(f" Warning: {w.message}." for w in warned if w.category is UserWarning)
         except Exception as problem:
             error = f"the round failed, and no decision is lost: {problem}"
-        self._round, self._progress = None, ""
-        self.send({"finished": True, "error": error})
+        self._progress = ""
+        self.send(_sendable({"finished": True, "error": error, "at": self.review.round.carried.get("at")}))
 
     def _tell(self, progress: str) -> None:
         self._progress = progress
-        self.send({"progress": progress})
+        self.send(_sendable({"progress": progress}))
+
+    def _follow(self) -> bool:
+        """Go to the latest round, if one has been made elsewhere, and say whether it had."""
+        if self._is_history or self._progress or not next_round(self.review.folder):
+            return False
+        self._open(Review.open(self.review.folder, self.review.source))
+        return True
 
     def _version(self) -> str:
-        return f"{self.review.folder.name}/{self.review._version}/{len(self._skipped)}"
+        round = self.review.round
+        return f"{round.number}/{len(round.decisions.actions)}/{len(round.journal.entries)}/{len(self._skipped)}"
 
     def _state(self, view: Message) -> Message:
-        """All that the page shows of one view: {"tab": ..., "category": ..., "like": rows}."""
-        review, state = self.review, self.review._state
-        with review._lock:
-            review._catch_up()
-            sizes, looked, lists = state.sizes(), state.sizes(state.looked_at), self._lists()
-            numbers = sorted(np.flatnonzero(sizes), key=lambda i: (state.names[i] not in state.unnamed, state.names[i]))
-            asking = state.done and state.done[-1][0]["action"] == "answer"
-            view = {"tab": "questions" if asking else "images", "category": review._at} | view
-            if view["category"] is None:
-                view["category"] = state.names[numbers[0]] if numbers else ""
-            tab = getattr(self, f"_{view['tab']}_tab")(view)
-            reviewed = (state.decision >= CODE["label"]) | (state.decision != CODE[""]) & (state.category < 0)
-            return tab | {
-                "view": view,
-                "version": self._version(),
-                "run": review.folder.name,
-                "round": review._carried.get("round", 1),
-                "said": _text(self._said),
-                "progress": self._progress,
-                "undo": _text(state.done[-1][0]["said"]) if state.done else "",
-                "categories": [
-                    [state.names[i], int(sizes[i]), int(looked[i]), state.names[i] in state.unnamed, int(i), cover]
-                    for i, cover in zip(numbers, review._likeness.covers(list(map(int, numbers))), strict=True)
-                ],
-                "counts": {
-                    "all": int(review._readable.sum()),
-                    "reviewed": int((reviewed & review._readable).sum()),
-                    "bulk": int((state.placed & ~state.looked_at).sum()),
-                    "none": int(((lists == NO_CATEGORY) & review._readable).sum()),
-                    "junk": int(state.junk.sum()),
-                },
-            }
+        """All that the page shows of one view: {"tab": ..., "category": ..., "junk": bool, "like": rows}."""
+        round, decisions = self.review.round, self.review.decisions
+        last = (round.journal.entries or [round.carried])[-1]
+        was_asking = decisions.actions and decisions.actions[-1]["action"] == "answer"
+        view = {"tab": "questions" if was_asking else "images", "category": last.get("at")} | view
+        if view["category"] is None:
+            view["category"] = next(iter(decisions.groups), "")
+        view["category"] = spelt_as(view["category"], decisions.groups)
 
-    def _lists(self) -> np.ndarray:
-        return np.where(self.review._state.junk, JUNK, self.review._state.category)
-
-    def _images_tab(self, view: Message) -> Message:
-        """The most typical first, so that the strays gather at the end."""
-        review, category = self.review, view["category"]
-        if category and not view.get("junk"):
-            rows = review._likeness.typical(review._state.members(category))
-            return self._tiles(rows) | {"near": review._likeness.nearest_categories(rows, 5) if len(rows) else []}
-        return self._tiles(np.flatnonzero((self._lists() == (JUNK if view.get("junk") else -1)) & review._readable))
-
-    def _like_tab(self, view: Message) -> Message:
-        state, likeness = self.review._state, self.review._likeness
-        members = state.members(view["category"]) if view["category"] else np.zeros(0, int)
-        if not len(like := np.array(view.get("like") or members, int)):
-            return self._tiles(like)
-        rows, cosines = likeness.more_like(like, view["category"], LIKE)
-        examples = likeness.typical(like)[: 2 * EXAMPLES].tolist()
-        return self._tiles(rows) | {"likeness": cosines.astype(float).round(2).tolist(), "examples": examples}
-
-    def _questions_tab(self, _: Message) -> Message:
-        review, state = self.review, self.review._state
-        self._questions = [q for q in review.questions(len(self._skipped) + 1) if q.key not in self._skipped]
-        if not self._questions:
-            return self._tiles(np.zeros(0, int))
-        question = self._questions[0]
-
-        def examples(name: str) -> list[int]:
-            """Two typical images, and the two that are most like the question's."""
-            rows = review._likeness.typical(np.setdiff1d(state.members(name), question.rows))
-            rest = rows[EXAMPLES // 2 :]
-            near = np.argsort(-(review._likeness.x[rest] @ review._likeness.x[question.rows].sum(0)), kind="stable")
-            return np.r_[rows[: EXAMPLES // 2], rest[near[: EXAMPLES // 2]]].tolist()
-
-        return self._tiles(question.rows) | {
-            "question": {
-                "text": question.text,
-                "category": question.category,
-                "home": examples(question.category) if question.category else [],
-                "choices": [[name, examples(name)] for name in question.choices],
-            }
+        rows, extras = getattr(self, f"_{view['tab']}_tab")(view)
+        in_none = (decisions.category == "") & round.readable
+        reviewed = (decisions.looked_at | (decisions.by_person & in_none)) & round.readable
+        return extras | {
+            "view": view,
+            "version": self._version(),
+            "run": round.folder.name,
+            "round": round.number,
+            "said": self._said,
+            "progress": self._progress,
+            "undo": decisions.actions[-1]["said"] if decisions.actions else "",
+            "rows": rows.tolist(),
+            "in": decisions.category[rows].tolist(),
+            "by": decisions.decision[rows].tolist(),
+            "categories": [
+                {
+                    "name": name,
+                    "size": len(summary.rows),
+                    "looked": int(decisions.looked_at[summary.rows].sum()),
+                    "unnamed": name in decisions.unnamed,
+                    "cover": summary.cover,
+                }
+                for name, summary in self.review.likeness.summaries().items()
+            ],
+            "counts": {
+                "all": int(round.readable.sum()),
+                "reviewed": int(reviewed.sum()),
+                "bulk": int((decisions.placed & ~decisions.looked_at).sum()),
+                "none": int((in_none & ~decisions.junk).sum()),
+                "junk": int(decisions.junk.sum()),
+            },
         }
 
-    def _map_tab(self, _: Message) -> Message:
-        return self._tiles(np.flatnonzero(self.review._readable & ~self.review._state.junk))
+    # Each tab gives the rows that it shows, and whatever else it needs.
 
-    def _tiles(self, rows: np.ndarray) -> Message:
-        state = self.review._state
-        decisions = state.decision[rows].tolist()
-        return {"rows": rows.tolist(), "in": state.category[rows].tolist(), "by": decisions, "words": list(DECISIONS)}
+    def _images_tab(self, view: Message) -> tuple[np.ndarray, Message]:
+        """The most typical first, so that the strays gather at the end."""
+        decisions, likeness = self.review.decisions, self.review.likeness
+        if view.get("junk"):
+            return np.flatnonzero(decisions.junk), {}
+        if not view["category"]:
+            return np.flatnonzero((decisions.category == "") & ~decisions.junk & self.review.round.readable), {}
+        rows = likeness.typical(decisions.members(view["category"]))
+        return rows, {"near": likeness.nearest_categories(rows, 5) if len(rows) else []}
+
+    def _like_tab(self, view: Message) -> tuple[np.ndarray, Message]:
+        likeness = self.review.likeness
+        like = np.array(view.get("like") or self.review.decisions.members(view["category"]), int)
+        if not len(like):
+            return like, {}
+        rows, cosines = likeness.more_like(like, view["category"], LIKE)
+        return rows, {"likeness": cosines.tolist(), "examples": likeness.typical(like)[: 2 * EXAMPLES].tolist()}
+
+    def _questions_tab(self, _: Message) -> tuple[np.ndarray, Message]:
+        self._questions = [q for q in self.review.questions(len(self._skipped) + 1) if q.key not in self._skipped]
+        if not self._questions:
+            return np.zeros(0, int), {}
+        question = self._questions[0]
+        home = self._examples(question.category, question)
+        choices = [[name, self._examples(name, question)] for name in question.choices]
+        asked = {"text": question.text, "category": question.category, "home": home, "choices": choices}
+        return question.rows, {"question": asked}
+
+    def _examples(self, category: str, question: Question) -> list[int]:
+        """Two typical images, and the two that are most like the question's."""
+        likeness, half = self.review.likeness, EXAMPLES // 2
+        rows = likeness.typical(np.setdiff1d(self.review.decisions.members(category), question.rows))
+        nearest = np.argsort(-likeness.vectors[rows[half:]] @ likeness.centre(question.rows), kind="stable")
+        return np.r_[rows[:half], rows[half:][nearest[:half]]].tolist()
+
+    def _map_tab(self, _: Message) -> tuple[np.ndarray, Message]:
+        return np.flatnonzero(self.review.round.readable & ~self.review.decisions.junk), {}
 
     def close(self) -> None:
         if hasattr(self, "_painters"):
@@ -253,34 +273,26 @@ class _Lines(io.StringIO):
         self._tell = tell
 
     def write(self, text: str) -> int:
-        if line := re.sub(r"\x1b\[A", "", text).strip():
-            self._tell(_text(line))
+        if line := text.replace("\x1b[A", "").strip():
+            self._tell(line)
         return len(text)
 
 
 def _next_folder(review: Review) -> Path:
     """RUN-round-2, RUN-round-3, ... beside the run. One that was stopped halfway is taken up again."""
-    stem, number = re.sub(r"-round-\d+$", "", review.folder.name), review._carried.get("round", 1) + 1
-    folders = (review.folder.with_name(f"{stem}-round-{n}") for n in count(number))
-    return next(f for f in folders if not (is_finished(f) or read_round(f) or any(f.glob("[!.]*")) or f.is_file()))
+    stem = re.sub(r"-round-\d+$", "", review.folder.name)
+    folders = (review.folder.with_name(f"{stem}-round-{n}") for n in count(review.round.number + 1))
+    return next(filter(is_free, folders))
 
 
-def _picture(file: Path, side: int) -> bytes:
+def _jpeg(file: Path, side: int) -> bytes:
     """Empty if there is none to show."""
-    try:
-        return (_thumbnail if side == THUMBNAIL else _thumbnail.__wrapped__)(file, side, file.stat().st_mtime_ns)
-    except UNREADABLE:
-        return b""
-
-
-@lru_cache(maxsize=4000)  # about 50 MB
-def _thumbnail(file: Path, side: int, _modified: int) -> bytes:
-    picture = read_image(file, at_least=side)
-    picture.thumbnail((side, side))
-    picture.save(buffer := io.BytesIO(), "JPEG", quality=82 if side == THUMBNAIL else 92, icc_profile=None, comment=b"")
+    buffer = io.BytesIO()
+    if picture := thumbnail(file, side):
+        picture.save(buffer, "JPEG", quality=82 if side == THUMBNAIL else 92)
     return buffer.getvalue()
 
 
-def _text(text: str) -> str:
-    """A file's name may hold bytes that are no text, which a message cannot carry."""
-    return text.encode(errors="replace").decode()
+def _sendable(content: Message) -> Message:
+    """A message can only carry text, which a file's name need not be."""
+    return json.loads(as_text(json.dumps(content, ensure_ascii=False)))

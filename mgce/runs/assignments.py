@@ -1,17 +1,18 @@
-"""assignments.csv: building it, and writing and reading it so that names stay text."""
+"""assignments.csv: building it, and reading it back after a spreadsheet has had it."""
 
-import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from itertools import count, islice
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from mgce.data.tables import read_table
+from mgce.data.tables import write_table as write_table
+
 COLUMNS = ["path", "category", "status", "confidence"]  # the recipe plus adds novelty and duplicate_group
 _ADVICE = "Put the original back, and edit a copy of it"
-TEXT = ["path", "category", "label"]
-FORMULA = r"^('*[=+\-@\t\r])"  # a spreadsheet would run a cell that starts so
 
 
 def category_names(known: list[str], n_total: int) -> list[str]:
@@ -57,41 +58,58 @@ def spread(values: np.ndarray, readable: np.ndarray, fill: object, axis: int = 0
     return full
 
 
-def write_table(table: pd.DataFrame, path: Path, encoding: str = "utf-8") -> None:
-    """An apostrophe goes before whatever a spreadsheet would take for a formula."""
-    guarded = {name: table[name].str.replace(FORMULA, r"'\1", regex=True) for name in table.columns.intersection(TEXT)}
-    table.assign(**guarded).to_csv(
-        path, index=False, encoding=encoding, lineterminator="\r\n", errors="surrogateescape"
-    )
-
-
-def unguard(text: str) -> str:
-    """Takes off the apostrophe that write_table put on."""
-    return re.sub("^'" + FORMULA[1:], r"\1", text)
-
-
 def read_assignments(path: Path, n_rows: int | None = None) -> pd.DataFrame:
     """As we wrote it, or as a spreadsheet saved it again: with other separators, decimal commas or blank rows."""
-    with path.open(encoding="utf-8", errors="replace") as file:
-        separator = max(",;\t", key=file.readline().count)
-    table = pd.read_csv(path, sep=separator, dtype=str, keep_default_na=False, encoding_errors="surrogateescape")
-    if lacking := [name for name in COLUMNS if name not in table]:
-        raise ValueError(f"{path.name} has lost its column {lacking[0]}. {_ADVICE}")
-    table = table[(table != "").any(axis=1)].reset_index(drop=True)
+    table = read_table(path, COLUMNS, others=True, exact=True)
     if n_rows is not None and len(table) != n_rows:
         raise ValueError(f"{path.name} has {len(table):,} rows, and the run wrote {n_rows:,}. {_ADVICE}")
     for name in table.columns.intersection(["confidence", "novelty"]):
         table[name] = pd.to_numeric(table[name].str.replace(",", "."), errors="coerce").astype(float)
         if table[name].isna().any():
-            raise ValueError(f"{path.name}, row {table[name].isna().argmax() + 2}: {name} is no number. {_ADVICE}")
-    return table.assign(path=table.path.map(unguard), category=table.category.map(unguard))
+            raise ValueError(f"{path.name}, row {table[name].isna().idxmax()}: {name} is no number. {_ADVICE}")
+    return pd.DataFrame(table.to_dict("list"))  # numbered from 0, and with pandas' own type for text
 
 
-def check_order(table: pd.DataFrame, categories: np.ndarray, names: list[str]) -> None:
-    """The run's other files go by row number, so a table that was sorted would give each image another's data."""
-    theirs = table.category[table.status != "unreadable"].tolist()
-    ours = np.array([*names, ""], object)[categories].tolist()
-    if len(theirs) != len(ours):
+def unique_keys(paths: Iterable[str]) -> list[str]:
+    """What tells the rows apart: each path, and a NUL for every earlier row that has the same path."""
+    keys, seen = [], Counter[str]()
+    for path in paths:
+        keys.append(path + "\0" * seen[path])
+        seen[path] += 1
+    return keys
+
+
+def in_run_order(table: pd.DataFrame, paths: np.ndarray | None, categories: np.ndarray) -> pd.DataFrame:
+    """The run's other files go by row number, and a person may have sorted this one. So it is joined by path.
+
+    `paths` are the run's own, if it has stored them, and `categories` the names that it gave its readable images.
+    """
+    if (table.status != "unreadable").sum() != len(categories):
         raise ValueError(f"assignments.csv calls other images unreadable than the run did. {_ADVICE}")
-    if theirs != ours and sorted(theirs) == sorted(ours):
+    if paths is None:
+        return _in_likeliest_order(table, categories)
+    if table.path.tolist() == paths.tolist():
+        return table
+    row = {path: i for i, path in enumerate(table.path)}
+    if lost := [path for path in paths.tolist() if path not in row]:
+        raise ValueError(f"assignments.csv has lost the path {lost[0]!r}. {_ADVICE}")
+    if len(row) < len(table):
+        raise ValueError(f"assignments.csv was sorted, and some of its rows share a path. {_ADVICE}")
+    return table.iloc[[row[path] for path in paths.tolist()]].reset_index(drop=True)
+
+
+def _in_likeliest_order(table: pd.DataFrame, categories: np.ndarray) -> pd.DataFrame:
+    """A run that stored no paths mostly had them sorted, as text or as numbers. Its categories tell."""
+
+    def misfits(order: list[int]) -> int:
+        rows = table.iloc[order]
+        return int((rows.category[rows.status != "unreadable"].to_numpy() != categories).sum())
+
+    paths, as_saved = table.path.tolist(), list(range(len(table)))
+    as_text = sorted(as_saved, key=lambda row: paths[row])
+    as_numbers = sorted(as_text, key=lambda row: len(paths[row]))
+    best = min(as_saved, as_text, as_numbers, key=misfits)
+    edited = (Counter(categories) - Counter(table.category[table.status != "unreadable"])).total()
+    if misfits(best) > 2 * edited:
         raise ValueError(f"the rows of assignments.csv are no longer in the order that the run wrote. {_ADVICE}")
+    return table.iloc[best].reset_index(drop=True)

@@ -24,6 +24,7 @@ from mgce.network import Network
 from mgce.runs.assignments import spread
 from mgce.runs.folder import Run
 from mgce.runs.new_images import place_all
+from mgce.runs.rounds import Round
 from mgce.runs.scores import held_out_scores
 from mgce.step import Step
 
@@ -31,6 +32,7 @@ from mgce.step import Step
 class Fitted:
     def __init__(self, run: Run, config: Config, vit: VisionTransformer | None = None) -> None:
         self.run, self.config = run, config
+        self.round: Round | None = None  # its folder and its review, once it has a folder
         if vit is not None:
             self.vit = vit
 
@@ -50,10 +52,15 @@ class Fitted:
     @cached_property
     def network(self) -> Network:
         """The trained last block and heads."""
-        network = Network(self.vit, len(self.run.names["known"]), self.config)
-        if trained := self._stored("network."):
+        trained = self._stored("network.")
+        n_known = len(trained.get("classifier", self.run.names["known"]))  # a round may have trained on more
+        network = Network(self.vit, n_known, self.config)
+        if trained:
             network.load_state_dict(trained)
         return network.to(self.config.device)
+
+    def reviewed(self) -> Run:
+        return self.round.reviewed() if self.round else self.run
 
     def _stored(self, prefix: str) -> dict[str, Tensor]:
         return {name.removeprefix(prefix): t for name, t in self.run.tensors.items() if name.startswith(prefix)}
@@ -100,7 +107,7 @@ class Fitted:
         if self.config.anchor and self.config.graph_on == "backbone":
             trained = list(map(anchor, trained, frozen))
         pairs = zip(*(unit(_stacked(x, network.width)) for x in (trained, frozen)), strict=True)
-        return place_all(self.run, pairs, paths, views.readable, self.config)
+        return place_all(self.reviewed(), pairs, paths, views.readable, self.config)
 
 
 def weights_to_store(step: Step, vit: VisionTransformer, manifest: dict[str, Any]) -> dict[str, Tensor]:

@@ -21,10 +21,11 @@ from mgce.backbone.vit import is_plain_vit
 from mgce.backbone.weights import weights_fingerprint
 from mgce.config import Config, Settings, as_settings, is_record, resolve
 from mgce.data.dataset import Dataset
+from mgce.data.tables import write_table
 from mgce.machine.locks import lock
 from mgce.machine.progress import say
 from mgce.machine.versions import library_versions
-from mgce.runs.assignments import check_order, read_assignments, unguard, write_table
+from mgce.runs.assignments import in_run_order, read_assignments
 from mgce.runs.inputs import Inputs
 from mgce.runs.key import CODE, IMAGES, MACHINE, METHOD_VERSION, differences, run_key, run_settings
 from mgce.runs.migrate import chosen_in_first_release, migrated
@@ -58,7 +59,8 @@ class Run:
         write_json(folder / "config.json", self.manifest)
         write_whole(folder / "assignments.csv", lambda path: write_table(self.assignments, path))
         write_history(folder, self.history)
-        write_whole(folder / "trace.npz", lambda path: np.savez_compressed(path, allow_pickle=False, **self.trace))
+        trace = self.trace | {"paths": self.assignments.path.to_numpy(str)}  # so that a person may sort the table
+        write_whole(folder / "trace.npz", lambda path: np.savez_compressed(path, allow_pickle=False, **trace))
         write_whole(folder / "embeddings.npy", lambda path: np.save(path, self.embeddings))
         write_tensors(folder / "model.safetensors", self.tensors, self.names)
         if (held_out := self.held_out) is not None:
@@ -79,12 +81,11 @@ class Run:
             metrics, history = json.loads((folder / "metrics.json").read_bytes()), pd.read_csv(folder / "history.csv")
             tensors, names = read_tensors(folder / "model.safetensors")
             assignments = read_assignments(folder / "assignments.csv", len(embeddings))
-            check_order(assignments, tensors["categories"].numpy(), names["known"] + names["new"])
+            categories = np.array([*names["known"], *names["new"], ""], object)[tensors["categories"].numpy()]
+            assignments = in_run_order(assignments, trace.pop("paths", None), categories)
             held_out = read_assignments(folder / HELD_OUT) if (folder / HELD_OUT).exists() else None
         except (ValueError, KeyError, EOFError, BadZipFile) as error:
             raise ValueError(f"a file of the run in {folder} is damaged: {error}") from error
-        if held_out is not None:
-            held_out["label"] = held_out.label.map(unguard)
         return cls(manifest, assignments, metrics, history, trace, embeddings, tensors, names, held_out)
 
 

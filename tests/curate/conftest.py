@@ -37,12 +37,18 @@ def home(first_round, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def blobs_run(tmp_path_factory):
+def blob_vectors():
     """Six far-apart groups of 15 vectors, a0 to f14. Those of a and b have four labels each."""
     rng, truth = np.random.default_rng(0), np.repeat(np.arange(6), 15)
     x = 3 * rng.normal(size=(6, 16))[truth] + 0.6 * rng.normal(size=(90, 16))
     paths = [f"{letter}{i}" for letter in "abcdef" for i in range(15)]
     labels = [{"a": "ant", "b": "bee"}.get(path[0]) if int(path[1:]) < 4 else None for path in paths]
+    return x, labels, paths
+
+
+@pytest.fixture(scope="session")
+def blobs_run(blob_vectors, tmp_path_factory):
+    (x, labels, paths), truth = blob_vectors, np.repeat(np.arange(6), 15)
     folder = tmp_path_factory.mktemp("blobs") / "run"
     model = MGCE(recipe="plus", k=10, workers=1, verbose=False, report=False, device="cpu")
     found = model.fit_vectors(x, labels, out=folder, paths=paths).assignments_.category

@@ -6,16 +6,12 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from browser import CHROMIUM, QUIET
 from PIL import Image
-from playwright.sync_api import sync_playwright
 
 from mgce import MGCE, Review, discover
 from mgce.bank import fill as bank
 from mgce.cli import main
 from mgce.config import resolve
-from mgce.curate import findings
-from mgce.curate.review_widget import ReviewWidget
 from mgce.curate.trust import classes_to_hide, rediscovery
 from mgce.runs import folder as runs
 from mgce.runs.assignments import read_assignments
@@ -60,57 +56,14 @@ def test_known_classes_keep_their_names_and_new_ones_are_numbered(run):
     assert json.loads((run / "config.json").read_text())["recipe"] == "plus"
 
 
-def test_only_the_misfiled_image_looks_wrong(run):
-    finished = runs.Run.read(run)
-    suspects = findings.suspect_labels(finished)
-    assert finished.assignments.path[suspects.index].tolist() == ["007/red1.png"]
-    assert suspects.looks_like.tolist() == [NAMES["red"]]
-
-
-@pytest.mark.skipif(not CHROMIUM, reason="the report's test needs a browser: install chromium")
-def test_the_report_in_a_browser(run, tmp_path):
-    report, events = shutil.copy(run / "report.html", tmp_path / "alone.html"), []
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET).new_page()
-        page.on("dialog", lambda dialog: (events.append(dialog.message), dialog.dismiss()))
-        page.on("pageerror", lambda error: events.append(error))
-        page.on("request", lambda request: request.url.startswith("data:") or events.append(request.url))
-        page.goto(report.as_uri())
-        assert page.inner_text("h1") == "2 new categories, beside 3 known classes"
-        widths = page.evaluate("Promise.all([...document.images].map(i => i.decode().then(() => i.naturalWidth)))")
-        assert len(widths) > 5 * 9  # each category has a cover and a sheet
-        assert min(widths) > 0
-        assert page.locator("article h3", has_text=NAMES["red"]).count() == 1
-        assert page.locator("article.new .near").count() == 2
-        assert "007/red1.png" in page.inner_text("#labels ~ .cards")
-        assert page.inner_text("#unreadable ~ ul") == "broken.jpg"
-        page.locator(".map a.new.picture").first.dispatch_event("click")
-        assert page.text_content("article:target h3").startswith("new-00")
-    assert events == [report.as_uri()]
-
-
 def test_a_review_feeds_the_next_run_which_computes_only_added_images(run, folder, tiny, tmp_path, monkeypatch):
     review = Review(run)
     category = review.table.set_index("path").category
     yellow, grey = category[["unlabelled/yellow2.png", "unlabelled/grey2.png"]]
-    widget = ReviewWidget(review, tmp_path / "labels.csv")
-
-    def press(button, **values):
-        for control, value in values.items():
-            getattr(widget, control).value = value
-        widget.buttons[button].click()
-
-    first = bytes(widget.picture.value)
-    press("Name", category=yellow, name=" ")
-    assert "cannot be a name" in widget.message.value
-    press("Name", name="-gold")
-    press("Move to other", category="007", image="007/red1.png", target=NAMES["red"])
-    press("Merge into other", category=grey, target="007")
-    assert review.categories["007"] == 32
-    press("Undo")
-    press("Reject", category=grey)
-    press("Save labels")
-    assert bytes(widget.picture.value) != first
+    review.name(yellow, "-gold")
+    review.move("007/red1.png", NAMES["red"])
+    review.reject(grey)
+    review.save(tmp_path / "labels.csv")
     assert review.categories.to_dict() == dict.fromkeys([*NAMES.values(), "-gold"], 16)
 
     more = shutil.copytree(folder, tmp_path / "more")
@@ -141,20 +94,9 @@ def test_predict_needs_only_the_run_folder(folder, tiny, photos, tmp_path, empty
     assert "is no earlier table of predictions" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("link", [False, True])
-def test_export_makes_a_folder_per_category(run, folder, tmp_path, capsys, link):
-    command = ["export", str(run), "--out", str(tmp_path / "sorted"), *["--link"] * link]
-    assert main(command) == 0
-    sizes = {place.name: len(list(place.iterdir())) for place in (tmp_path / "sorted").iterdir()}
-    assert (sum(sizes.values()), sizes["007"], sizes["new-001"]) == (80, 17, 16)
-    copy = tmp_path / "sorted/=1+1/green2.png"
-    assert (copy.is_symlink(), copy.read_bytes()) == (link, (folder / "unlabelled/green2.png").read_bytes())
-    assert main(command) == main(["export", str(run), "--out", str(folder / "sorted")]) == 1
-    assert "inside the images' folder" in capsys.readouterr().err
-
-
 def test_a_run_that_stops_at_any_write_resumes(folder, tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr("mgce.curate.report.render", lambda *_, **__: "page")
+    monkeypatch.setattr("mgce.curate.report._map", lambda *_: [])
+    monkeypatch.setattr("mgce.curate.report._webp", lambda *_: "")
     monkeypatch.setattr("mgce.runs.checkpoint.CHECKPOINT_SHARE", 1e9)
     settings, writes, stop_at = tiny | {"report": True}, [], None
 

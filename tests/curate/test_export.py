@@ -1,10 +1,11 @@
+import os
 import shutil
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
-from mgce import Review
+from mgce import Review, discover, export
 from mgce.cli import main
 
 
@@ -38,7 +39,7 @@ def test_links_need_no_privilege(home, monkeypatch):
     assert Review(home / "run").export(home / "other") == 80  # the advice works
 
 
-def test_an_export_that_fails_halfway_goes_on(home, monkeypatch):
+def test_an_export_that_fails_halfway_leaves_nothing_in_the_way(home, monkeypatch):
     copies, copy = [], shutil.copy2
 
     def fill_up(image, target):
@@ -51,12 +52,20 @@ def test_an_export_that_fails_halfway_goes_on(home, monkeypatch):
     monkeypatch.setattr(shutil, "copy2", fill_up)
     with pytest.raises(OSError, match="No space"):
         Review(home / "run").export(home / "sorted")
-    (other := Review(home / "run")).reject("new-001")
-    with pytest.raises(FileExistsError, match="half of another export"):
-        other.export(home / "sorted")
-    assert Review(home / "run").export(home / "sorted") == len(copies) - 1 == 80
+    assert not list((home / "sorted").glob("[!.]*"))
+    assert Review(home / "run").export(home / "sorted") == 80
     exported = sorted(file.read_bytes() for file in (home / "sorted").rglob("*") if file.is_file())
     assert exported == sorted(file.read_bytes() for file in (home / "photos").rglob("*.png"))
+
+
+def test_a_class_folder_named_in_latin_1_is_exported(home, tiny):
+    (home / "photos/=1+1/broken.jpg").unlink()
+    (home / "photos/=1+1").rename(home / "photos" / os.fsdecode(b"Gr\xfcn"))
+    discover(home / "photos", home / "latin", **tiny | {"epochs": 0, "report": True})
+    assert "Grün" in (home / "latin/report.html").read_text()
+    Review.open(home / "latin").move("unlabelled/red2.png", "Grün")
+    export(home / "latin", home / "sorted", home / "manifest.csv")
+    assert sizes(home / "sorted")["Grün"] == 17
 
 
 def test_a_replaced_photograph_is_reported(home):

@@ -7,10 +7,15 @@ def paths(review, question):
     return set(review.table.path[question.rows])
 
 
+def chip_off(review):
+    """As if the model had made a category of seven of the ants."""
+    review.decisions.unnamed.add("new-009")
+    review.decisions.put(range(8, 15), "new-009", "")
+
+
 def test_a_mixed_category_comes_first_and_one_answer_mends_it(blobs):
     review = Review(blobs)
-    state, names = review._state, review.table.set_index("path").category
-    state.category[state.members(names["c0"])] = state.number("ant")  # as if the model had guessed so
+    review.decisions.put(range(30, 45), "ant", "")  # as if the model had guessed so
     (question,) = review.questions(1)
     assert (question.kind, question.category, paths(review, question)) == ("split", "ant", {f"c{i}" for i in range(15)})
     review.answer(question, None)
@@ -19,8 +24,7 @@ def test_a_mixed_category_comes_first_and_one_answer_mends_it(blobs):
 
 def test_a_piece_of_a_known_class_is_asked_about_with_that_class_first(blobs):
     review = Review(blobs)
-    review._state.unnamed.add("new-009")
-    review._state.category[8:15] = review._state.number("new-009")
+    chip_off(review)
     (question,) = (q for q in review.questions(3) if len(q.rows) == 7)
     assert (question.kind, question.category, question.choices[0]) == ("known", "new-009", "ant")
 
@@ -47,8 +51,7 @@ def test_images_that_were_left_out_of_an_answer_are_asked_about_next(blobs):
 
 def test_a_category_that_was_ruled_out_adds_no_worth(blobs):
     review = Review(blobs)
-    review._state.unnamed.add("new-009")
-    review._state.category[8:15] = review._state.number("new-009")
+    chip_off(review)
 
     def worth():
         return next(q.worth for q in review.questions(500) if len(q.rows) == 7 and q.category == "new-009")

@@ -1,10 +1,14 @@
 import shutil
+from pathlib import Path
 
 import pytest
 from browser import CHROMIUM, QUIET
+from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
+from mgce import MGCE, discover
 from mgce.curate import findings
+from mgce.curate.report import _address
 from mgce.runs.folder import Run
 
 in_a_browser = pytest.mark.skipif(not CHROMIUM, reason="the report's tests need a browser: install chromium")
@@ -49,9 +53,8 @@ def test_the_page_stands_alone(chromium, first_round, class_names, tmp_path):
 
 
 @in_a_browser
-def test_opening_enlarging_searching_and_copying(chromium, home):
-    (home / "run/report.html").write_text((home / "run/report.html").read_text().replace('"file:///', '"file:///gone/'))
-    page = chromium.new_page()  # so the originals can only be found beside the run, with which they were moved
+def test_opening_enlarging_searching_and_copying(chromium, home, first_round):
+    page = chromium.new_page()
     page.goto((home / "run/report.html").as_uri())
     page.locator("article.new summary").first.click()
     expect(opened := page.locator("details img")).to_have_count(16)
@@ -71,5 +74,39 @@ def test_opening_enlarging_searching_and_copying(chromium, home):
     shutil.rmtree(home / "photos")
     page.reload()
     page.locator("article.known figure img").first.click()
-    expect(page.locator("dialog")).to_contain_text("The original is out of reach")
+    expect(page.locator("dialog")).to_contain_text("The originals are out of reach")
     assert page.locator("dialog img").evaluate_all(WIDTHS) == [112]
+
+    page.on("dialog", lambda dialog: dialog.accept(str(first_round / "photos")))
+    page.get_by_role("button", name="Give their folder").click()
+    page.locator("article.known figure img").first.click()
+    assert page.locator("dialog img").evaluate_all(WIDTHS) == [48]
+
+
+@in_a_browser
+def test_a_report_of_tiffs_has_pictures_and_the_true_reason(chromium, photos, tiny, tmp_path):
+    (tmp_path / "tiffs").mkdir()
+    for file in photos[0][:48]:
+        Image.open(file).save(tmp_path / "tiffs" / f"{file.stem}.tif")
+    discover(tmp_path / "tiffs", tmp_path / "run", **tiny | {"epochs": 0, "report": True})
+    page = chromium.new_page()
+    page.goto((tmp_path / "run/report.html").as_uri())
+    page.locator("article summary").first.click()
+    expect(page.locator("details[open]")).to_contain_text("This browser cannot show TIF files")
+    expect(page.locator("details[open] img[src^=data]")).to_have_count(page.locator("details[open] li").count())
+
+
+def test_the_report_holds_no_absolute_path(first_round, photos, tiny, tmp_path):
+    assert first_round.parent.name not in (first_round / "run/report.html").read_text()
+    files, labels, _ = photos
+    MGCE(**tiny | {"epochs": 0, "report": True}).fit(files, labels, out=tmp_path / "run")
+    page = (tmp_path / "run/report.html").read_text()
+    assert "<li>red0.png</li>" in page
+    assert files[0].parent.parent.name not in page
+
+
+@pytest.mark.parametrize("runs", ["/home/bob/runs", "/scratch/runs"])
+def test_the_way_to_the_originals_does_not_spell_out_a_home_folder(monkeypatch, runs):
+    monkeypatch.setenv("HOME", "/home/alice")
+    assert _address(Path("/home/alice/photos"), Path(runs)) is None
+    assert _address(Path("/home/alice/photos"), Path("/home/alice/runs/a")) == "../../photos/"

@@ -5,8 +5,7 @@ import shutil
 import pandas as pd
 import pytest
 
-from mgce import Review
-from mgce.curate.review_widget import ReviewWidget
+from mgce import MGCE, Review
 from mgce.curate.source import Source
 
 
@@ -58,7 +57,7 @@ def test_half_a_line_is_no_action_and_a_damaged_one_is_named(blobs):
     with pytest.raises(ValueError, match="line 2 is damaged"):
         Review.open(blobs)
     journal.write_bytes(line.replace(b"c0", b"z9"))
-    with pytest.raises(ValueError, match="line 1 does not fit this run, which has no 'z9'"):
+    with pytest.raises(ValueError, match="does not fit this run, which has no 'z9'"):
         Review.open(blobs)
 
 
@@ -136,11 +135,11 @@ def test_what_is_saved_reads_back_whole(home, class_names):
     yellow, grey = where(review)[["unlabelled/yellow2.png", "unlabelled/grey2.png"]]
     review.name(yellow, "黄色, 'x'; é")
     review.move("unlabelled/red2.png", "-1")
-    review.move("unlabelled/red4.png", grey)
+    review.move("unlabelled/red4.png", grey)  # which has no name to save
     found = Source.read(home / "photos", review.save(home / "labels.csv"))
     labels = pd.Series(found.labels, found.paths)
     assert labels["=1+1/broken.jpg"] == "=1+1"
-    assert labels.value_counts().to_dict() == {"黄色, 'x'; é": 16, "-1": 10, grey: 17, "=1+1": 9, class_names["red"]: 7}
+    assert labels.value_counts().to_dict() == {"黄色, 'x'; é": 16, "-1": 10, "=1+1": 9, class_names["red"]: 7}
     with pytest.raises(FileExistsError):
         Review(home / "run").save(home / "labels.csv")
 
@@ -149,30 +148,49 @@ def test_what_is_saved_reads_back_whole(home, class_names):
         Source.read(home / "photos", home / "labels.csv")
 
 
-def test_the_plain_widget_of_the_first_release(home, class_names):
-    review = Review(home / "run")
-    yellow, grey = where(review)[["unlabelled/yellow2.png", "unlabelled/grey2.png"]]
-    widget = ReviewWidget(review, home / "labels.csv")
+def test_a_trial_answers_as_the_kept_review_does(blobs, tmp_path):
+    trial, kept = Review(blobs), Review.open(blobs)
+    c, d = where(trial)[["c0", "d0"]]
+    trial.merge(c, d)
+    assert not (blobs / "review.jsonl").exists()
+    kept.merge(c, d)
+    pd.testing.assert_frame_equal(trial.table, kept.table)
+    assert set(trial.table.status[30:60]) == {"new"}
+    assert trial.save(tmp_path / "a.csv").read_bytes() == kept.save(tmp_path / "b.csv").read_bytes()
 
-    def press(button, clicks=2, **values):
-        """Twice, as an unsteady hand does."""
-        for control, value in values.items():
-            getattr(widget, control).value = value
-        for _ in range(clicks):
-            widget.buttons[button].click()
 
-    first = bytes(widget.picture.value)
-    press("Name", category=yellow, name=" ")
-    assert "cannot be a name" in widget.message.value
-    press("Name", name="-gold")
-    press("Move to other", category="-1", image="-1/red1.png", target=class_names["red"])
-    press("Merge into other", category=grey, target="-1")
-    assert review.categories["-1"] == 32
-    press("Undo", 1)
-    assert widget.message.value.startswith("Undone: Merged")
-    press("Reject", category=grey)
-    press("Save labels")
-    assert bytes(widget.picture.value) != first
-    assert review.categories.to_dict() == dict.fromkeys([*class_names.values(), "-gold"], 16)
-    assert Source.read(home / "photos", home / "labels.csv").labels.count("-gold") == 16
-    assert not (home / "run/review.jsonl").exists()
+@pytest.mark.parametrize("how", ["merge", "name"])
+def test_a_name_outlasts_a_merge_into_a_number(blobs, how):
+    review = Review.open(blobs)
+    c, d = where(review)[["c0", "d0"]]
+    getattr(review, how)("ant", c)
+    assert set(where(review)[["a0", "a9", "c0"]]) == {"ant"}
+    with pytest.raises(ValueError, match="whichever of ant, bee should stay"):
+        review.merge(["ant", "bee"], d)
+
+
+def test_accents_typed_one_way_find_a_class_stored_the_other(blobs):
+    review, decomposed, composed = Review.open(blobs), "Ro\u0308tel", "R\u00f6tel"
+    review.name("ant", decomposed)
+    review.move("c0", composed)
+    review.name(where(review)["d0"], composed)
+    review.confirm(composed)
+    assert review.categories[decomposed] == 31
+    assert composed not in review.categories
+
+
+@pytest.mark.parametrize("recipe", ["plus", "mgce"])
+def test_predict_honours_the_review(blob_vectors, tmp_path, recipe):
+    x, labels, paths = blob_vectors
+    fitted = MGCE(recipe=recipe, k=10, workers=1, verbose=False, report=False)
+    fitted.fit_vectors(x, labels, paths=paths, out=tmp_path / "run")
+    review = Review.open(tmp_path / "run")
+    c, d, e, f = where(review)[["c0", "d0", "e0", "f0"]]
+    review.name(c, "cricket")
+    review.junk(d)
+    review.merge(e, f)
+    typical = x.reshape(6, 15, -1).mean(1)
+    for model in (fitted, MGCE.load(tmp_path / "run", verbose=False)):
+        placed = model.predict_vectors(typical)
+        assert placed.category.tolist() == ["ant", "bee", "cricket", "", f, f]
+        assert placed.status.tolist() == ["known", "known", "known", "outlier", "new", "new"]

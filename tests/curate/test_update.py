@@ -6,21 +6,21 @@ from collections import defaultdict
 from copy import deepcopy
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image, ImageOps
 
-from mgce import MGCE, Review, discover, update
+from mgce import MGCE, Review, Workbench, discover, update
 from mgce.bank import fill as bank
 from mgce.cli import main
-from mgce.curate.update import latest_round
 from mgce.runs import folder as runs
 
 pytestmark = pytest.mark.filterwarnings("ignore:1 unreadable")
 QUIET = {"verbose": False, "report": False, "workers": 1}
 
 
-def where(run):
-    return Review.open(run).table.set_index("path").category
+def where(run, round=None):
+    return Review.open(run, round=round).table.set_index("path").category
 
 
 def next_round(run, **settings):
@@ -29,11 +29,12 @@ def next_round(run, **settings):
 
 
 def contents(folder):
-    return {file: (file.read_bytes(), file.stat().st_mtime_ns) for file in folder.rglob("*") if file.is_file()}
+    files = (file for file in folder.glob("[!.]*") if file.is_file() and file.name != "next.json")
+    return {file: (file.read_bytes(), file.stat().st_mtime_ns) for file in files}
 
 
 def test_without_decisions_every_category_keeps_its_number(blobs):
-    assert where(next_round(blobs, seed=5)).equals(where(blobs))
+    assert where(next_round(blobs, seed=5)).equals(where(blobs, 1))
 
 
 def test_a_stray_stays_out_and_a_rejected_category_stays_gone(blobs):
@@ -65,7 +66,7 @@ def test_unnamed_categories_stay_unnamed_and_keep_their_images(blobs):
 
 def test_a_round_in_which_everything_is_decided(blobs):
     (review := Review.open(blobs)).confirm(review.categories.index)
-    assert where(next_round(blobs)).equals(where(blobs))
+    assert where(next_round(blobs)).equals(where(blobs, 1))
 
 
 class Ledger:
@@ -120,7 +121,7 @@ def test_no_sequence_of_actions_reopenings_and_rounds_loses_or_contradicts_a_dec
         if a == b or not {a, b} <= set(names):
             continue
         paths, members = rng.choice(now.index, rng.integers(1, 4), replace=False).tolist(), now.index[now == a].tolist()
-        before, n_done = (deepcopy(ledger), table), len(review._state.done)
+        before, n_done = (deepcopy(ledger), table), len(review.decisions.actions)
         if kind == "move":
             review.move(paths, a), ledger.put(paths, a, now)
         elif kind == "out":
@@ -142,7 +143,11 @@ def test_no_sequence_of_actions_reopenings_and_rounds_loses_or_contradicts_a_dec
         elif kind == "name":
             review.name(a, name := f"name {rng.integers(10**6)}"), ledger.join(a, name, members, now)
         elif kind == "merge":
-            review.merge(a, b), ledger.join(a, b, members + now.index[now == b].tolist() * b.startswith("new-"), now)
+            if b.startswith("new-") and not a.startswith("new-"):  # the name stays
+                review.merge(a, b), ledger.join(b, a, now.index[now == b].tolist(), now)
+            else:
+                vouched = members + now.index[now == b].tolist() * b.startswith("new-")
+                review.merge(a, b), ledger.join(a, b, vouched, now)
         elif kind == "reject":
             review.reject(a), ledger.put(gone := set(members) - ledger.given, "", now)
             if len(gone) == len(members):
@@ -164,7 +169,7 @@ def test_no_sequence_of_actions_reopenings_and_rounds_loses_or_contradicts_a_dec
             assert [n for n in review.categories.index if not n.startswith("new-")] == sorted(
                 n for n in names if not n.startswith("new-")
             )
-        if len(review._state.done) > n_done:
+        if len(review.decisions.actions) > n_done:
             earlier.append(before)
         numbers |= set(review.categories.index)
         ledger.check(review, kind == "round")
@@ -206,14 +211,12 @@ def test_the_command_follows_the_folder_and_leaves_the_old_run_whole(home, class
 
     assert main(command) == 0
     assert "holds this round, finished" in capsys.readouterr().out
-    assert latest_round(run) == home / "second"
-    review.junk("unlabelled/grey9.png")
-    assert latest_round(run) == run  # the second round lacks that
-    assert main(command) == main([*command[:3], str(run / "inside")]) == 1
+    assert main([*command, "--seed", "1"]) == main([*command[:3], str(run / "inside")]) == 1
 
     Review.open(home / "second").name("slate", "stone")
     (home / "away.png").rename(photos / "back.png")
     (photos / "-1/red1.png").rename(photos / "violet/red1.png")  # a later word than the review's
+    assert main(command) == 1
     now = where(next_round(home / "second"))
     assert now[["back.png", "violet/red1.png", "=1+1/b.png"]].tolist() == ["stone", "violet", "green"]
 
@@ -245,9 +248,8 @@ def test_a_run_of_the_first_release_goes_on(home):
         kept = {name: trace[name] for name in trace.files if name not in ("digests", "labels")}
     np.savez(home / "run/trace.npz", **kept)
     Review.open(home / "run").move(["unlabelled/grey0.png", "unlabelled/grey1.png"], "slate")
-    shutil.copy(home / "photos/unlabelled/red2.png", home / "photos/unlabelled/grey1.png")
     now = where(run := next_round(home / "run"))
-    assert now[["unlabelled/grey0.png", "unlabelled/grey1.png"]].tolist() == ["slate", now["unlabelled/red2.png"]]
+    assert now[["unlabelled/grey0.png", "unlabelled/grey1.png"]].tolist() == ["slate", "slate"]
     assert json.loads((run / "round.json").read_text())["images"]["=1+1/broken.jpg"] == {"label": "=1+1"}
 
 
@@ -260,24 +262,47 @@ def test_a_round_that_stops_at_any_write_goes_on(blobs, monkeypatch):
         if len(writes) == stop_at:
             raise KeyboardInterrupt
 
+    def copy():
+        return shutil.copytree(blobs, blobs.parent / str(stop_at) / "run")
+
     monkeypatch.setattr(runs.os, "fsync", fsync)
-    expected = where(whole := next_round(blobs))
-    for stop_at in range(1, len(writes) + 1):
+    expected = where(whole := next_round(copy()))
+    for stop_at in range(1, len(writes) + 1):  # noqa: B007
         writes.clear()
         with pytest.raises(KeyboardInterrupt):
-            update(blobs, out := blobs.with_name(str(stop_at)), **QUIET)
-        update(blobs, out, **QUIET)
-        assert where(out).equals(expected)
+            next_round(run := copy())
+        assert Review.open(run).folder == run
+        assert where(out := next_round(run)).equals(expected)
         assert {file.name for file in out.iterdir()} == {file.name for file in whole.iterdir()}
 
 
-def test_a_round_chips_no_pieces_off_the_classes_that_it_had(blobs, monkeypatch):
-    def release(space, y, categories, chance):  # two of the ants become a category, and a third an outlier
-        return np.r_[categories[:12], [categories.max() + 1] * 2, -1, categories[15:]]
+def test_a_round_runs_the_recipe_that_it_is_given(blobs):
+    model = MGCE.load(next_round(blobs, recipe="paper"))
+    assert (model.config.recipe, model.config.whiten, model.config.similarity) == ("paper", False, "shifted")
+    assert model.config.k == 10
+    assert "novelty" not in model.assignments_
 
-    review, before = Review.open(blobs), where(blobs)
-    review.confirm(before[["c0", "d0"]].tolist())  # with that, over a third is labelled
-    monkeypatch.setattr("mgce.beyond.clusterer.release_strangers", release)
-    assert where(next_round(blobs)).equals(before)
-    update(blobs, again := blobs.with_name("again"), **QUIET, k=10)  # a new grain may part them
-    assert where(again)[["a12", "a14"]].tolist() == ["new-005", ""]
+
+def test_a_round_says_where_the_added_images_went_and_changes_little_else(blob_vectors, tmp_path, capsys):
+    x, labels, paths = blob_vectors
+    rng, source, table = np.random.default_rng(1), tmp_path / "x.npy", tmp_path / "labels.csv"
+
+    def write(x, labels, paths):
+        np.save(source, x)
+        pd.DataFrame({"path": paths, "label": labels}).to_csv(table, index=False)
+
+    write(x, labels, paths)
+    discover(source, run := tmp_path / "run", table, k=10, **QUIET)
+    Review.open(run).confirm(where(run)[["c0", "d0"]].tolist())
+    before, added = where(run), 3 * rng.normal(size=16) + 0.6 * rng.normal(size=(7, 16))
+    write(np.r_[x, added], labels + [None] * 7, paths + [f"g{i}" for i in range(7)])
+    assert where(next_round(run, verbose=True))[:90].equals(before)
+    assert "The 7 added images went to new-005 (7)." in capsys.readouterr().out
+    assert Workbench(run).opening["view"]["category"] == "new-005"
+
+
+def test_a_class_folder_with_its_accents_stored_otherwise_is_the_same_class(home):
+    Review.open(home / "run").move("unlabelled/grey0.png", "R\u00f6tel")
+    (folder := home / "photos/Ro\u0308tel").mkdir()
+    (home / "photos/unlabelled/grey1.png").rename(folder / "grey1.png")
+    assert [name for name in set(where(next_round(home / "run"))) if name.endswith("tel")] == ["R\u00f6tel"]

@@ -4,11 +4,13 @@ import json
 import time
 
 import nbformat
+import numpy as np
 import pytest
 from browser import CHROMIUM, QUIET, jupyterlab, restart_and_run_all, run_all_cells
+from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
-from mgce import Review, Workbench
+from mgce import Review, Workbench, export, update
 
 
 class Page:
@@ -41,14 +43,33 @@ def test_a_refusal_and_a_failed_round_are_shown(blobs):
     page = Page(bench := Workbench(blobs, epochs=-1))
     assert "cannot be a name" in page.act("name", category="ant", target="-1")["error"]
     page.ask("round")
-    while bench._round:
+    while not any(said.get("finished") for said in page.heard):
         time.sleep(0.01)
     assert any("the round failed, and no decision is lost: epochs=-1" in said.get("error", "") for said in page.heard)
     assert bench.review.folder == blobs
 
 
+def test_a_second_notebook_follows_a_round_that_was_made_elsewhere(blobs):
+    page = Page(Workbench(blobs))
+    update(blobs, blobs.with_name("next"), verbose=False)
+    answer = page.act("junk", rows=[40])
+    assert (answer["round"], "nothing was done" in answer["error"]) == (2, True)
+    earlier = Page(Workbench(blobs, round=1))
+    assert "round 1 takes no action" in earlier.act("junk", rows=[40])["error"]
+    assert "already follows" in earlier.ask("round")["error"]
+    assert not list(blobs.parent.glob("*/review.jsonl"))
+
+
+def test_a_name_that_is_no_text_goes_to_the_page_and_back(blobs):
+    Review.open(blobs).name("ant", "R\udcf6tel")
+    page = Page(Workbench(blobs))
+    assert page.state["view"]["category"] == "Rötel"
+    answer = page.act("move", rows=[40], target="Rötel")
+    assert (answer["said"], len(answer["rows"])) == ("Moved 1 image to Rötel.", 16)
+
+
 @pytest.mark.skipif(not CHROMIUM, reason="the JupyterLab test needs a browser: install chromium")
-def test_a_whole_review_with_a_restart_in_the_middle(home, class_names):
+def test_a_whole_review_through_rounds_restarts_and_an_export(home, class_names):
     before = Review(home / "run").table.set_index("path").category
     yellow, grey = before[["unlabelled/yellow2.png", "unlabelled/grey2.png"]]
     cell = nbformat.v4.new_code_cell("from mgce import Workbench\nWorkbench('run', precision='float32', workers=1)")
@@ -137,7 +158,7 @@ def test_a_whole_review_with_a_restart_in_the_middle(home, class_names):
         box = bench.locator("canvas[data-ready=true]").bounding_box()
         left, top, right, bottom = box["x"] + 1, box["y"] + 1, box["x"] + box["width"], box["y"] + box["height"]
         drag((left, top), (right, top), (right, bottom), (left, bottom))
-        shows(".title", "79 selected")
+        shows(".title", "26 selected")  # of 79: not the 24 that came with a label, nor the 29 named or confirmed
 
         bench.get_by_role("tab", name="Questions").click()
         shows(".title", "Where does this image of no category belong?")
@@ -154,6 +175,39 @@ def test_a_whole_review_with_a_restart_in_the_middle(home, class_names):
         expect(bench.locator(".busy progress")).to_be_visible(timeout=60_000)
         shows(".tally", "Round 2")
         shows(".title", "gold 16 images")
+
+        # The review goes on in round 2, where unsteady hands do one thing each.
+        go(grey)
+        page.keyboard.press("n")
+        page.keyboard.type("Speed 50")
+        press("Enter", "the name Speed 50")
+        go("=1+1")
+        tile(15).click()
+        page.keyboard.press("m")
+        page.keyboard.type("Speed 5")
+        press("Enter", "Moved 1 image to Speed 5.")
+        page.keyboard.press("Enter")
+        tile(14).click()
+        page.keyboard.press("m")
+        bench.locator(".dialog .item", has_text="gold").dblclick(delay=300)
+        shows("footer", "Moved 1 image to gold.")
+        shows(".count", "0 selected")
+        bench.locator(".tile", has_not_text="label").first.click()
+        press("Enter", "Confirmed 1 image in =1+1.")
+        page.wait_for_timeout(300)
+        page.keyboard.press("Enter")
+
+        restart_and_run_all(page)
+        shows(".tally", "Round 2")
+        shows("footer", "Last time: Confirmed 1 image in =1+1.")
+        export(home / "run", home / "sorted")
+        for i in range(7):
+            pixels = np.random.default_rng(i).normal((230, 40 + 3 * i, 230), 25, (40, 48, 3))
+            Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(home / f"photos/magenta{i}.png")
+        bench.get_by_role("button", name="Next round").click()
+        shows(".tally", "Round 3")
+        shows("footer", "The 7 added images went to new-004 (7).")
+        shows(".title", "new-004 7 images")
         assert page.locator(".jp-Cell").count() == 2  # no key reached the notebook
         assert (faults, hosts) == ([], {address.split("/")[2]})
 
@@ -164,9 +218,17 @@ def test_a_whole_review_with_a_restart_in_the_middle(home, class_names):
         widths = report.locator("img").evaluate_all("images => images.map(image => image.naturalWidth)")
         assert len(widths) > 5 * 9
         assert min(widths) > 0
+        page.get_by_role("button", name="Trust HTML").click()
+        expect(report.locator("#search")).to_be_visible(timeout=60_000)
+        report.locator("article summary").first.click()
+        expect(report.locator("details[open]")).to_contain_text("Inside JupyterLab")
+        expect(report.locator("details[open] img[src^=data]")).to_have_count(14)
 
     assert len((home / "run/review.jsonl").read_text().splitlines()) == 12  # a double click is one action
+    assert len((home / "run-round-2/review.jsonl").read_text().splitlines()) == 4
+    sizes = {"Speed 50": 14, "Speed 5": 1, "gold": 17, "=1+1": 14, "-1": 16}
+    assert {name: len(list((home / "sorted" / name).iterdir())) for name in sizes} == sizes
     after = Workbench(home / "run").review
-    assert after.folder == home / "run-round-2"
-    assert after.categories.to_dict() == {grey: 14, "gold": 16, **dict.fromkeys(class_names.values(), 16)}
-    assert after.table.status.value_counts()[["junk", "outlier", "new"]].tolist() == [1, 1, 14]
+    assert after.folder == home / "run-round-3"
+    assert after.categories.to_dict() == sizes | {"new-004": 7, class_names["red"]: 16}
+    assert after.table.status.value_counts()[["junk", "outlier"]].tolist() == [1, 1]

@@ -12,8 +12,9 @@ import pytest
 from filelock import FileLock
 
 from mgce import MGCE, config
+from mgce.data.tables import write_table
 from mgce.runs import checkpoint
-from mgce.runs.assignments import read_assignments, write_table
+from mgce.runs.assignments import read_assignments
 from mgce.step import Step
 
 FILES = {

@@ -1,0 +1,89 @@
+"""One action of a review, collected as the effects that its line of the journal holds."""
+
+from typing import Any
+
+import numpy as np
+
+from mgce.curate.words import counted, listed
+from mgce.runs.review_decisions import LOOKED_AT, Decisions
+from mgce.runs.review_journal import Entry
+
+
+class Action:
+    """Nothing changes until the review records it. What was so already is left out of its effects."""
+
+    def __init__(self, decisions: Decisions) -> None:
+        self.decisions = decisions
+        self.effects: Entry = {}
+        self.said = ""
+        self.at = ""  # the category to look at afterwards...
+        self.start: str | None = None  # ...and after an undo, if that is another
+
+    def add(self, effect: str, item: Any) -> None:
+        self.effects.setdefault(effect, []).append(item)
+
+    def put(self, rows: np.ndarray, category: str, decision: str) -> None:
+        """An image that stays where it is keeps its label or its earlier decision, if that says as much."""
+        now = self.decisions
+        if decision in LOOKED_AT:
+            settled = now.looked_at[rows]
+        elif category:
+            settled = now.placed[rows]
+        else:
+            settled = now.decision[rows] == decision
+        rows = rows[~settled | (now.category[rows] != category)]
+        if len(rows):
+            self.add("put", {"category": category, "decision": decision, "paths": [now.keys[row] for row in rows]})
+
+    def rule_out(self, rows: np.ndarray, category: str) -> None:
+        rows = rows[~self.decisions.is_ruled_out(category)[rows]]
+        if len(rows):
+            self.add("not", {"category": category, "paths": [self.decisions.keys[row] for row in rows]})
+
+    def move(self, rows: np.ndarray, category: str, decision: str) -> None:
+        """Whoever moves an image also says that it is not what it was."""
+        homes = self.decisions.category[rows]
+        for home in sorted(set(homes) - {"", category}):
+            self.rule_out(rows[homes == home], home)
+        self.put(rows, category, decision)
+
+    def move_to_new(self, rows: np.ndarray, decision: str) -> str:
+        """Returns the new category's number."""
+        name = next(self.decisions.fresh_names())
+        self.add("unnamed", name)
+        self.move(rows, name, decision)
+        return name
+
+    def keep_apart(self, category: str, others: list[str]) -> None:
+        for other in others:
+            if other and frozenset((category, other)) not in self.decisions.apart:
+                self.add("apart", [category, other])
+
+    def merge(self, categories: list[str], into: str, decision: str) -> None:
+        """A name outlasts a number, whichever way round they are given."""
+        now = self.decisions
+        named = [name for name in categories if name not in now.unnamed]
+        if named and into in now.unnamed:
+            if len(named) > 1:
+                raise ValueError(f"{into} has no name: merge into whichever of {listed(named)} should stay")
+            categories, into = [name for name in (*categories, into) if name != named[0]], named[0]
+        rows = np.concatenate([now.members(name) for name in categories])
+        self.said = f"Merged {listed(categories)} into {into}: {counted(len(rows))} joined {len(now.members(into)):,}."
+        if into in now.unnamed:  # with no name to hold on to, its images are what it is
+            rows = np.r_[rows, now.members(into)]
+        self.join(categories, into, rows, decision)
+
+    def join(self, categories: list[str], into: str, rows: np.ndarray, decision: str) -> None:
+        """The categories become `into`, and `rows` are vouched for. A guess that any of them ruled out leaves."""
+        now, names = self.decisions, [*categories, into]
+        ruled_out = np.any([now.is_ruled_out(name) for name in names], axis=0) & ~now.placed
+        leaving = np.intersect1d(np.flatnonzero(ruled_out), np.r_[rows, now.members(into)])
+        rows = np.setdiff1d(rows, leaving)
+        self.put(rows[now.looked_at[rows]], into, "named")
+        self.put(rows[~now.looked_at[rows]], into, decision)
+        self.put(leaving, "", "removed")
+        if categories:
+            self.effects["becomes"] = dict.fromkeys(categories, into)
+        if len(leaving):
+            self.said += f" It leaves out {counted(len(leaving))} that you had ruled out."
+        self.at, self.start = into, names[0]

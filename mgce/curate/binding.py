@@ -1,0 +1,110 @@
+"""How decisions bind a round: as labels before the fit, and as corrections after it. Any clusterer will do."""
+
+from collections import Counter
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+import pandas as pd
+
+from mgce.curate.likeness import Likeness
+from mgce.curate.today import Today
+from mgce.runs.folder import Run
+from mgce.runs.review_decisions import Decisions
+
+
+def choose_anchors(today: Today, likeness: Likeness) -> np.ndarray:
+    """[N] the guesses that go into this one fit as labels: the most typical half of a category that must last.
+
+    An unnamed category must last if a decision speaks of it, and a known class if it has no label left.
+    """
+    decisions, anchors = today.decisions, np.zeros(len(today.paths), bool)
+    spoken_of = {name for name, rows in decisions.ruled_out.items() if rows}.union(*decisions.apart)
+    for name, rows in decisions.groups.items():
+        has_placed = decisions.placed[rows].any()
+        must_last = (has_placed or name in spoken_of) if name in decisions.unnamed else not has_placed
+        if must_last:
+            guessed = rows[~decisions.placed[rows]]
+            core = likeness.typical(today.before[guessed])[: (len(guessed) + 1) // 2]
+            anchors[guessed[np.isin(today.before[guessed], core)]] = True
+    return anchors
+
+
+def labels_to_fit(today: Today, anchors: np.ndarray) -> list[str | None]:
+    decisions = today.decisions
+    labelled, readable = decisions.placed | anchors, today.from_before(today.old.readable, False)
+    if readable.any() and labelled[readable].all():  # a fit needs something to sort; bind() puts it back
+        largest, _ = Counter(decisions.category[readable]).most_common(1)[0]
+        labelled[np.flatnonzero(readable & (decisions.category == largest))[0]] = False
+    return [name if kept else None for name, kept in zip(decisions.category, labelled, strict=True)]
+
+
+def bind(fitted: Run, today: Today, anchors: np.ndarray) -> tuple[Run, Decisions]:
+    """The fit, in the review's names and true to its decisions; and the decisions that its own review begins with."""
+    decisions, table = today.decisions, fitted.assignments
+    before, held = decisions.category, decisions.placed | anchors
+
+    inherited = _inherited_names(table, before, held)
+    unheard_of = [name for name in fitted.names["new"] if name not in inherited]
+    numbers = list(islice(decisions.fresh_names(), len(unheard_of)))
+    category = _renamed(table.category.to_numpy(), inherited | dict(zip(unheard_of, numbers, strict=True)))
+    category[held] = before[held]
+    category[decisions.junk | (table.status == "unreadable")] = ""
+
+    as_before = anchors.copy()
+    for name in list(
+        decisions.ruled_out
+    ):  # such an image goes back to where the review left it, if that is still there
+        rows = np.flatnonzero(decisions.is_ruled_out(name) & (category == name))
+        category[rows] = [home if home in category else "" for home in before[rows]]
+        as_before[rows] = True
+    _disband(category, [decisions.is_ruled_out(name) & ~decisions.placed for name in sorted(decisions.rejected)])
+
+    # The numbers go to the categories that have lasted, the largest first.
+    lasted = [name for name, _ in Counter(category).most_common() if name in numbers]
+    category = _renamed(category, dict(zip(lasted, numbers, strict=False)))
+    carried = decisions.to_carry() | {"unnamed": decisions.unnamed.union(numbers[: len(lasted)])}
+    after = Decisions(today.paths, category, carried)
+    old_confidence = today.from_before(today.old.run.assignments.confidence.to_numpy(), 0)
+    confidence = np.select([category == "", decisions.placed, as_before], [0, 1, old_confidence], table.confidence)
+    return _rewritten(fitted, after, confidence), after
+
+
+def _renamed(category: np.ndarray, names: dict[str, str]) -> np.ndarray:
+    return np.array([names.get(name, name) for name in category], object)
+
+
+def _inherited_names(table: pd.DataFrame, before: np.ndarray, held: np.ndarray) -> dict[str, str]:
+    """A new category takes the name of the old one with which it shares the most images, if that is half of either."""
+    found = table.category.to_numpy()
+    new_sizes, old_sizes, taken = Counter(found[before != ""]), Counter(before), {"", *before[held]}
+    is_new, names = (table.status == "new").to_numpy(), {}
+    for (new, old), shared in Counter(zip(found[is_new], before[is_new], strict=True)).most_common():
+        if new not in names and old not in taken and 2 * shared >= min(new_sizes[new], old_sizes[old]):
+            names[new] = old
+            taken.add(old)
+    return names
+
+
+def _disband(category: np.ndarray, rejected: list[np.ndarray]) -> None:
+    """No category may hold most of a rejected one, or consist mostly of it. rejected: [N] bool each."""
+    changed = True
+    while changed:  # a category that has lost some images may now consist mostly of another rejected one
+        changed = False
+        for group in rejected:
+            for name, shared in Counter(category[group]).items():
+                if name and 2 * shared > min(group.sum(), (category == name).sum()):
+                    category[group & (category == name)] = ""
+                    changed = True
+
+
+def _rewritten(fitted: Run, decisions: Decisions, confidence: np.ndarray) -> Run:
+    run = decisions.applied_to(fitted)
+    sizes = Counter(run.assignments.status)
+    counts = {
+        "n_categories": len(decisions.groups),
+        "n_labelled": sizes["labelled"],
+        "n_unlabelled": sizes.total() - sizes["labelled"] - sizes["unreadable"],
+        "n_outliers": sizes["outlier"],
+    }
+    return replace(run, assignments=run.assignments.assign(confidence=confidence), metrics=run.metrics | counts)

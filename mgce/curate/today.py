@@ -1,0 +1,266 @@
+"""A reviewed run's folder as it is today: which image is which, its label, and what was decided of it."""
+
+import hashlib
+import os
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from itertools import compress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mgce.cluster.neighbours import unit
+from mgce.curate.source import NO_DIGEST, Source, digests_of, folders_are_classes, images_folder, stored_digests
+from mgce.curate.words import counted, listed, spelt_as
+from mgce.data.folder import folder_label, list_images
+from mgce.data.labels import labels_of_images, labels_of_vectors
+from mgce.model import MGCE
+from mgce.runs.assignments import unique_keys
+from mgce.runs.review_decisions import Decisions, Record
+from mgce.runs.rounds import Round
+
+CHANGES = {
+    "added": "added",
+    "deleted": "deleted",
+    "renamed": "moved or renamed",
+    "returned": "back, with their decisions",
+    "edited": "edited, which keep their decisions",
+    "replaced": "replaced by others, which are sorted afresh",
+    "relabelled": "with another label, which overrides the review",
+}
+
+
+class Seen(NamedTuple):
+    """An image as an earlier round saw it."""
+
+    key: str
+    digest: bytes
+    record: Record
+    row: int  # in the old run, or -1 if it had left the folder before that
+
+
+class Today:
+    """`source` and `table` replace the run's own. `machine` has the settings that open its model, if a file changed."""
+
+    def __init__(
+        self, old: Round, source: str | os.PathLike | None, table: str | os.PathLike | None, machine: dict[str, Any]
+    ) -> None:
+        self.old, self.table = old, _label_table(old, table)
+        self.place: Path | None = None  # the folder or the .npy file, if the run has one
+        self.paths: list[str] = old.run.assignments.path.tolist()
+        self.files: list[Path] = []
+        self.vectors: np.ndarray | None = None
+        self.changes: dict[str, list[str]] = defaultdict(list)  # the paths of each kind in CHANGES
+        self.absent: list[Record] = []  # of images that have left the folder, should they come back
+        self.by_folder: list[str] = []  # the paths that a subfolder labels, though a table is in use
+        self.unlisted: list[str] = []  # paths that have gone, and that the table may still list
+
+        if old.run.manifest["input"] == "vectors":
+            labels = self._find_vectors(source)
+        else:
+            self._find_images(source)
+        seen = self._recognise(machine)
+        self.before = np.array([one.row if one else -1 for one in seen])  # [N] each image's row in the old run
+        # A label belongs to a path, whichever photograph is under it.
+        old_labels = dict(zip(old.decisions.keys, old.decisions.labels, strict=True))
+        records = [
+            one.record if one else {"label": old_labels.get(key, "")}
+            for key, one in zip(unique_keys(self.paths), seen, strict=True)
+        ]
+        kept = [record.get("label", "") for record in records]
+        if self.vectors is None:
+            labels = self._labels_of_images(images_folder(old.run, source), kept)
+        self.decisions = self._decide(records, self._respelt(labels) if labels else kept)
+
+    def from_before(self, values: np.ndarray, fill: Any) -> np.ndarray:
+        """From a value per row of the old run to one per image of today."""
+        return np.where(self.before >= 0, values[self.before], fill)
+
+    def to_carry(self) -> dict[str, Any]:
+        """For round.json, beside the decisions."""
+        return {"files": self.changes | {"unlisted": self.unlisted}, "by_folder": self.by_folder, "absent": self.absent}
+
+    def describe(self) -> str:
+        changes = [
+            f"{len(paths):,} {words} ({listed(paths)})"
+            for kind, words in CHANGES.items()
+            if (paths := self.changes.get(kind))
+        ]
+        files = f"Since the last round: {'; '.join(changes)}." if changes else "None was added, deleted or changed."
+        return f"Of {counted(len(self.paths))}, you have decided {self.decisions.by_person.sum():,}. {files}"
+
+    def _find_images(self, source: str | os.PathLike | None) -> None:
+        folder = images_folder(self.old.run, source).absolute()
+        if "source" not in self.old.run.manifest:  # it was given a list of files
+            self.paths = [path for path in self.paths if (folder / path).is_file()]
+        elif folder.is_dir():
+            self.place, self.paths = folder, list_images(folder)
+        else:
+            self.paths = []
+        if not self.paths:
+            raise FileNotFoundError(f"the run's images are no longer in {folder}: give --source")
+        self.files = [folder / path for path in self.paths]
+        self.digests = digests_of(self.files)
+
+    def _find_vectors(self, source: str | os.PathLike | None) -> list[str | None] | None:
+        """In the run's file if it has one, or else in the run. Returns their labels, if a table gives them."""
+        run, labels = self.old.run, None
+        is_given = source is not None and not Path(source).expanduser().is_dir()  # a folder only holds their pictures
+        file = Path(str(source) if is_given else run.manifest.get("source", "."))
+        self.vectors = run.embeddings
+        if is_given or file.is_file():
+            found = Source.read(file, self.table)
+            self.place, self.vectors = found.place, unit(np.asarray(found.vectors))
+            if self.table or self.paths == list(map(str, range(len(self.paths)))):
+                self.paths = found.paths
+            if len(self.paths) != len(self.vectors):
+                raise ValueError(f"{file} now has {len(self.vectors):,} vectors: give --labels, with a row for each")
+            labels = found.labels if self.table else None
+        elif self.table:
+            self.paths, labels = labels_of_vectors(self.table, len(self.vectors))
+        self.digests = list(map(_digest, self.vectors))
+        return labels
+
+    def _recognise(self, machine: dict[str, Any]) -> list[Seen | None]:
+        """Which earlier image each of today's is. It is known by its path and content; failing that, by either."""
+        keys = unique_keys(self.paths)
+        today = [Seen(key, digest, {}, -1) for key, digest in zip(keys, self.digests, strict=True)]
+        left = dict(enumerate(self._earlier_images(dict(zip(keys, self.digests, strict=True)))))
+        found: list[Seen | None] = [None] * len(today)
+
+        def match(rows: list[int], by: Callable[[Seen], Hashable], change: str | None) -> list[int]:
+            """Returns the rows that found no match."""
+            waiting = defaultdict(list)
+            for number in reversed(left):
+                waiting[by(left[number])].append(number)
+            for row in rows:
+                if by(today[row]) != NO_DIGEST and (numbers := waiting[by(today[row])]):
+                    found[row] = earlier = left.pop(numbers.pop())
+                    if kind := "returned" if earlier.row < 0 else change:
+                        self.changes[kind].append(self.paths[row])
+            return [row for row in rows if found[row] is None]
+
+        rows = match(list(range(len(today))), lambda image: (image.key, image.digest), None)
+        rows = match(rows, lambda image: image.digest, "renamed")
+        old_rows = {image.key: image.row for image in left.values() if image.row >= 0}
+        overwritten = {row: old_rows[keys[row]] for row in rows if keys[row] in old_rows}
+        match(self._same_subject(overwritten, machine), lambda image: image.key, "edited")
+        for row in rows:
+            if found[row] is None:
+                self.changes["replaced" if row in overwritten else "added"].append(self.paths[row])
+
+        present = set(keys)
+        for image in left.values():
+            if image.row >= 0 and image.key not in present:
+                self.changes["deleted"].append(image.key)
+            if image.record.keys() - {"label"}:
+                self.absent.append({"path": image.key, "digest": image.digest.hex(), **image.record})
+        return found
+
+    def _earlier_images(self, today: dict[str, bytes]) -> list[Seen]:
+        """The old run's, and then those that had left before it. One without a stored digest counts as unchanged."""
+        run, decisions = self.old.run, self.old.decisions
+        digests = stored_digests(run) if self.vectors is None else list(map(_digest, run.embeddings))
+        rows = zip(decisions.keys, digests or [b""] * len(decisions.keys), decisions.records(), strict=True)
+        images = [Seen(key, digest, record, row) for row, (key, digest, record) in enumerate(rows)]
+        for gone in self.old.carried.get("absent", []):
+            images.append(Seen(gone["path"], bytes.fromhex(gone["digest"]), _in_present_names(gone, decisions), -1))
+        return [image._replace(digest=image.digest or today.get(image.key, b"")) for image in images]
+
+    def _same_subject(self, old_rows: dict[int, int], machine: dict[str, Any]) -> list[int]:
+        """The rows whose file was only turned or given keywords, say: the old run still sorts it as it did."""
+        if not old_rows:
+            return []
+        model = MGCE.load(self.old.folder, round=self.old.number, **machine | {"verbose": False})
+        model.fitted_.round = None  # as the run sorted it, before the review
+        if self.vectors is None:
+            now = model.predict([self.files[row] for row in old_rows])
+        else:
+            now = model.predict_vectors(self.vectors[list(old_rows)])
+        then = self.old.run.assignments.iloc[list(old_rows.values())].reset_index()
+        same = (now.category == then.category) & (now.status != "unreadable") & (then.status != "unreadable")
+        return list(compress(old_rows, same))
+
+    def _labels_of_images(self, folder: Path, kept: list[str]) -> list[str | None]:
+        """From the subfolders if the old labels were, or else from the table, or else the `kept` ones."""
+        old, folders = self.old.decisions, list(map(folder_label, self.paths))
+        were_folders = old.labels == self._respelt(list(map(folder_label, old.keys)))
+        if self.place and not self.table and were_folders[self.old.readable].all():
+            return folders
+        labels: list[str | None] = list(kept)
+        if self.table:
+            earlier = {*old.keys, *self.old.carried.get("files", {}).get("unlisted", ())}
+            self.unlisted = sorted(earlier - set(self.paths))
+            labels = labels_of_images(self.table, folder, self.paths + self.unlisted)[: len(self.paths)]
+
+        # An image that arrives in a class's subfolder gets that label, and keeps it while the table is silent.
+        are_classes, ignored = folders_are_classes(old.keys, old.labels.tolist()), []
+        by_folder = set(self.old.carried.get("by_folder", ()))
+        for row, path in enumerate(self.paths):
+            arrived = path not in old.row
+            if (self.table and labels[row]) or not (arrived or path in by_folder):
+                continue
+            labels[row] = folders[row] if arrived and are_classes and folders[row] else kept[row]
+            if labels[row]:
+                self.by_folder.append(path)
+            elif arrived and folders[row]:
+                ignored.append(str(folders[row]))
+        if ignored:
+            warnings.warn(
+                f"{counted(len(ignored))} added under {listed(sorted(set(ignored)))} got no label, since this "
+                "run's labels come from a table and not from its subfolders: add them to the table to label them",
+                stacklevel=4,
+            )
+        return labels
+
+    def _respelt(self, labels: list[str | None]) -> list[str]:
+        """As the old round stores their accents, and "" for none."""
+        names = {*self.old.decisions.labels, *self.old.decisions.groups}
+        spelling = {label: spelt_as(label or "", names) for label in set(labels)}
+        return [spelling[label] for label in labels]
+
+    def _decide(self, records: list[Record], labels: list[str]) -> Decisions:
+        """Each image is where the review left it, unless it has been given another label since."""
+        old, images = self.old.decisions, {}
+        categories = self.from_before(old.category, "")
+        for row, (key, record, label) in enumerate(zip(unique_keys(self.paths), records, labels, strict=True)):
+            if label != record.get("label", "") and self.before[row] >= 0:
+                self.changes["relabelled"].append(self.paths[row])
+                record = {"not": record.get("not", [])} if label else record
+            images[key] = record = record | {"label": label}
+            if name := record.get("category") if "decision" in record else label:
+                categories[row] = old.present_name(name)
+                record["not"] = [other for other in record.get("not", ()) if other != categories[row]]
+        carried = old.to_carry() | {"images": images, "rejected": old.rejected - set(categories)}
+        return Decisions(self.paths, categories, carried)
+
+
+def _label_table(old: Round, given: str | os.PathLike | None) -> Path | None:
+    if given is not None:
+        if not (table := Path(given).expanduser().absolute()).is_file():
+            raise FileNotFoundError(f"there is no label table at {table}")
+        return table
+    if (stored := old.run.manifest.get("labels")) and not Path(stored).is_file():
+        warnings.warn(f"the label table {stored} has gone, so the labels stay as they were", stacklevel=4)
+        return None
+    return Path(stored) if stored else None
+
+
+def _in_present_names(gone: Record, decisions: Decisions) -> Record:
+    """An absent image's record, after all that has happened to its categories."""
+    record: Record = {field: gone[field] for field in ("label", "decision") if field in gone}
+    ruled_out = set(map(decisions.present_name, gone.get("not", ())))
+    if "category" in gone:
+        category = decisions.present_name(gone["category"])
+        if category in decisions.rejected:
+            record["decision"] = "rejected"
+            ruled_out.add(category)
+        else:
+            record["category"] = category
+    return record | ({"not": sorted(ruled_out)} if ruled_out else {})
+
+
+def _digest(vector: np.ndarray) -> bytes:
+    return hashlib.sha256(vector.astype(np.float16).tobytes()).digest()[:16]

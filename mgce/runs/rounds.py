@@ -1,0 +1,215 @@
+"""A collection's rounds are one line of history. Each is a run folder with its review.
+
+A round names the one before it in round.json, and the one after it in next.json. Both give a path from the folder that
+holds the round, so the rounds may be moved together.
+"""
+
+import hashlib
+import json
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from filelock import Timeout
+
+from mgce.machine.locks import lock
+from mgce.machine.progress import say
+from mgce.runs.folder import Run, is_finished, read_manifest, write_json
+from mgce.runs.review_decisions import Decisions, before_any_review
+from mgce.runs.review_journal import JOURNAL, Entry, Journal, lines_of
+
+ROUND, NEXT, ROUND_FORMAT = "round.json", "next.json", 1
+LOCK_SECONDS = 5  # an action holds the lock for an instant, and `update` until the next round is written
+
+
+class Round:
+    """A finished run, and what people have decided of it. A `trial` ignores the journal, and writes nothing."""
+
+    def __init__(self, folder: Path, run: Run | None = None, trial: bool = False) -> None:
+        self.folder, self.run = folder, run or Run.read(folder)
+        self.readable = (self.run.assignments.status != "unreadable").to_numpy()
+        self.carried = read_round(folder)
+        self.number: int = self.carried.get("round", 1)
+        self.journal = Journal(None if trial else folder)
+        self._decisions: Decisions | None = None
+
+    @property
+    def decisions(self) -> Decisions:
+        """With all that the journal holds, whichever review or kernel wrote it."""
+        if self.journal.refresh() or self._decisions is None:
+            self._decisions = None
+            table = self.run.assignments
+            decisions = Decisions(table.path.tolist(), table.category, self.carried or before_any_review(self.run))
+            try:
+                decisions.apply(self.journal.entries)
+            except (KeyError, TypeError) as error:
+                raise ValueError(f"{self.journal.file} does not fit this run, which has no {error}") from error
+            self._decisions = decisions
+        return self._decisions
+
+    def reviewed(self) -> Run:
+        """The run as the review has left it."""
+        decisions = self.decisions
+        return decisions.applied_to(self.run) if decisions.actions else self.run
+
+    def record(self, entry: Entry) -> None:
+        """Inside `alone`."""
+        decisions = self.decisions
+        self.journal.append(entry)
+        decisions.apply([entry])
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """Sole use of the latest round, to act on it or to make the next."""
+        if self.journal.file is None:
+            yield
+            return
+        advice = "copy the run to a local disk that you may write to"
+        try:
+            is_writable = os.access(self.folder, os.W_OK)
+            held = lock(self.folder / ".review.lock", advice, LOCK_SECONDS) if is_writable else nullcontext()
+        except Timeout:
+            raise ValueError(f"the round after {self.folder} is being made: wait for it, and go on there") from None
+        with held:
+            if later := next_round(self.folder):
+                raise ValueError(f"round {self.number} takes no action, since {later} follows it: open that")
+            yield
+
+    def lead_to(self, folder: Path, carried: dict[str, Any]) -> None:
+        """Make `folder` the next round, from the moment that it is finished."""
+        previous = {
+            "folder": _path_from(folder, self.folder),
+            "run": self.run.manifest["fingerprints"],
+            "journal": _journal_digests(self.folder)[-1],
+        }
+        head = {"format_version": ROUND_FORMAT, "round": self.number + 1, "previous": previous}
+        write_json(folder / ROUND, head | carried)
+        if os.access(self.folder, os.W_OK):
+            write_json(self.folder / NEXT, {"folder": _path_from(self.folder, folder)})
+        else:
+            warnings.warn(f"{self.folder} is read-only, so it cannot point to {folder}: go on from there", stacklevel=1)
+
+    def copy_review(self, folder: Path) -> None:
+        """Into a copy of the run, which then is a collection of its own."""
+        self.journal.refresh()
+        ours, theirs = self.journal.entries, Journal(folder)
+        if ours[: len(theirs.entries)] != theirs.entries[: len(ours)]:
+            raise FileExistsError(f"{folder} holds another review of this run: choose another folder")
+        if self.carried and not (folder / ROUND).exists():
+            write_json(folder / ROUND, self.carried | {"previous": None})
+        if lacking := ours[len(theirs.entries) :]:
+            with Round(folder, self.run).alone():
+                theirs.append(*lacking)
+
+
+def find_round(path: str | os.PathLike, number: int | None = None, verbose: bool = True) -> Path:
+    """The latest round of the collection that `path` belongs to, or the one of that number."""
+    given = Path(path).expanduser().resolve()
+    rounds = history(given)
+    if number is not None and number not in rounds:
+        raise ValueError(f"{path} has no round {number}: its rounds are {', '.join(map(str, rounds))}")
+    latest = max(rounds)
+    if number not in (None, latest):
+        say(f"Round {number} is in {rounds[number]}. It takes no action, since round {latest} is the latest.", verbose)
+    elif rounds[latest] != given:
+        say(f"{path} leads to its latest round: round {latest}, in {rounds[latest]}.", verbose)
+    return rounds[number or latest]
+
+
+def history(folder: Path) -> dict[int, Path]:
+    """The folder of each round that is in reach, by its number."""
+    first = last = _head(folder)["round"]
+    rounds = {first: folder}
+    while earlier := _previous_round(rounds[first]):
+        first -= 1
+        rounds[first] = earlier
+    while later := next_round(rounds[last]):
+        if _head(later)["previous"]["journal"] != _journal_digests(rounds[last])[-1]:
+            warnings.warn(f"the review of {rounds[last]} went on after {later} was made from it", stacklevel=1)
+        last += 1
+        rounds[last] = later
+    if (named := _named_as_next(rounds[last])) and not named.exists():
+        warnings.warn(
+            f"{named} followed {rounds[last]}, and has gone. If you moved it, give its new path. "
+            f"If you deleted it, delete {rounds[last] / NEXT} too",
+            stacklevel=1,
+        )
+    return dict(sorted(rounds.items()))
+
+
+def next_round(folder: Path) -> Path | None:
+    """The one that next.json names. Failing that, one beside `folder` that was made from its review."""
+    if (named := _named_as_next(folder)) and _follows(named, folder):
+        return named
+    found = {}
+    for other in (file.parent for file in folder.parent.glob(f"*/{ROUND}")):
+        with suppress(ValueError, OSError):  # it may be any collection's
+            if _previous_round(other) == folder:
+                actions_held = _journal_digests(folder).index(_head(other)["previous"]["journal"])
+                found[other] = actions_held, max(file.stat().st_mtime for file in other.glob("r*.json*"))
+    return max(found, key=found.__getitem__, default=None)
+
+
+def read_round(folder: Path) -> dict[str, Any]:
+    """Empty for a first round."""
+    carried = _read_json(folder / ROUND)
+    if carried.get("format_version", 0) > ROUND_FORMAT:
+        raise ValueError(f"{folder} was written by a newer mgce: upgrade to open it")
+    return carried
+
+
+def _previous_round(folder: Path) -> Path | None:
+    previous = _head(folder)["previous"]
+    earlier = (folder.parent / previous["folder"]).resolve() if previous else None
+    return earlier if earlier and _follows(folder, earlier) else None
+
+
+def _named_as_next(folder: Path) -> Path | None:
+    pointer = _read_json(folder / NEXT)
+    return (folder.parent / pointer["folder"]).resolve() if pointer else None
+
+
+def _follows(later: Path, earlier: Path) -> bool:
+    """A folder's name may have gone to another run since."""
+    previous, manifest = _head(later)["previous"], read_manifest(earlier)
+    if not (previous and manifest and is_finished(later)):
+        return False
+    return previous["run"] == manifest["fingerprints"] and _head(later)["round"] == _head(earlier)["round"] + 1
+
+
+def _head(folder: Path) -> dict[str, Any]:
+    """A round's number and its `previous`. Every action asks for them, and round.json may be large."""
+    file = folder / ROUND
+    return _read_head(folder, file.stat().st_mtime_ns) if file.is_file() else {"round": 1, "previous": None}
+
+
+@lru_cache
+def _read_head(folder: Path, _modified: int) -> dict[str, Any]:
+    carried = read_round(folder)
+    return {"round": carried.get("round", 1), "previous": carried.get("previous")}
+
+
+def _journal_digests(folder: Path) -> list[str]:
+    """Of the journal when it was empty, and after each line."""
+    digest = hashlib.sha256()
+    digests = [digest.hexdigest()[:16]]
+    for line in lines_of(folder / JOURNAL):
+        digest.update(line)
+        digests.append(digest.hexdigest()[:16])
+    return digests
+
+
+def _path_from(start: Path, folder: Path) -> str:
+    same_drive = start.drive == folder.drive
+    return Path(os.path.relpath(folder, start.parent) if same_drive else folder).as_posix()
+
+
+def _read_json(file: Path) -> dict[str, Any]:
+    try:
+        return json.loads(file.read_bytes()) if file.is_file() else {}
+    except ValueError as error:
+        raise ValueError(f"{file} is damaged: {error}") from error

@@ -1,0 +1,111 @@
+"""A collection has one line of history, whichever of its paths a person gives."""
+
+import shutil
+
+import pandas as pd
+import pytest
+
+from mgce import MGCE, Review, update
+from mgce.cli import main
+from mgce.runs import rounds
+
+QUIET = {"verbose": False, "report": False, "workers": 1}
+
+
+def category_of(path, review):
+    return review.table.set_index("path").category[path]
+
+
+@pytest.fixture
+def second(blobs):
+    """A second round, far from the first, in which c has been named."""
+    update(blobs, out := blobs.parent / "far/away/second", **QUIET)
+    review = Review.open(out)
+    review.name(category_of("c0", review), "cricket")
+    return out
+
+
+def test_any_path_leads_to_the_latest_round_and_says_so(blobs, second, tmp_path, capsys):
+    assert category_of("c0", Review.open(blobs)) == category_of("c0", Review.open(second)) == "cricket"
+    assert capsys.readouterr().out == f"{blobs} leads to its latest round: round 2, in {second}.\n"
+    command = ["export", str(blobs), "--manifest", str(manifest := tmp_path / "manifest.csv")]
+    assert main(command) == 0
+    assert "round 2" in capsys.readouterr().out
+    assert "cricket" in manifest.read_text()
+    assert main([*command, "--round", "1"]) == 0
+    assert "cricket" not in manifest.read_text()
+    assert main([*command, "--round", "3"]) == 1
+    assert "its rounds are 1, 2" in capsys.readouterr().err
+
+
+def test_update_goes_on_from_the_latest_round(blobs, second):
+    update(blobs, blobs.with_name("third"), **QUIET)
+    update(second, fourth := blobs.with_name("fourth"), **QUIET)
+    assert list(rounds.history(second).values()) == [blobs, second, blobs.with_name("third"), fourth]
+    assert category_of("c0", Review.open(blobs)) == "cricket"
+    with pytest.raises(FileExistsError, match="holds another run"):
+        update(fourth, blobs, **QUIET)
+
+
+def test_a_round_with_a_successor_takes_no_action(blobs):
+    stale = Review.open(blobs)
+    stale.junk("a9")
+    update(blobs, blobs.with_name("second"), **QUIET)
+    for action in (lambda: stale.junk("c0"), stale.undo, lambda: Review.open(blobs, round=1).junk("c0")):
+        with pytest.raises(ValueError, match="round 1 takes no action"):
+            action()
+    assert len((blobs / "review.jsonl").read_text().splitlines()) == 1
+
+
+def test_nor_does_one_whose_successor_is_being_made(blobs, monkeypatch):
+    fit_vectors = MGCE.fit_vectors
+
+    def meddle(*arguments, **options):
+        for action in (lambda: Review.open(blobs).junk("c0"), lambda: update(blobs, blobs.with_name("fork"))):
+            with pytest.raises(ValueError, match="is being made"):
+                action()
+        return fit_vectors(*arguments, **options)
+
+    monkeypatch.setattr(rounds, "LOCK_SECONDS", 0)
+    monkeypatch.setattr(MGCE, "fit_vectors", meddle)
+    update(blobs, blobs.with_name("second"), **QUIET)
+    assert Review.open(blobs).round.number == 2
+
+
+def test_rounds_may_be_moved_together_or_renamed(blobs, tmp_path_factory):
+    update(blobs, blobs.with_name("second"), **QUIET)
+    moved = shutil.copytree(blobs.parent, tmp_path_factory.mktemp("moved") / "all")
+    assert Review.open(moved / "run").folder == moved / "second"
+    assert Review.open(moved / "run").folder.rename(moved / "final") == Review.open(moved / "run").folder
+    shutil.rmtree(moved / "final")
+    with pytest.warns(UserWarning, match="has gone"):
+        assert Review.open(moved / "run").folder == moved / "run"
+
+
+def test_a_saved_copy_has_the_decisions_and_is_a_collection_of_its_own(blobs):
+    Review.open(blobs).exclude("a9", "ant")
+    update(blobs, second := blobs.with_name("second"), **QUIET)
+    Review.open(second).junk("c0")
+    model = MGCE.load(second, **QUIET)
+    model.save(copy := blobs.with_name("copy"))
+    assert Review.open(copy).decisions.to_carry() == Review.open(second).decisions.to_carry()
+    assert Review.open(copy).table.equals(Review.open(second).table)
+    assert rounds.history(copy) == {2: copy}
+    Review.open(copy).junk("c1")
+    Review.open(blobs).junk("c2")
+    with pytest.raises(FileExistsError, match="another review"):
+        model.save(copy)
+
+
+@pytest.mark.parametrize("edit", [False, True])
+def test_a_sorted_table_is_joined_by_path(blobs, edit):
+    Review.open(blobs).move("c0", "ant")
+    before, table = Review.open(blobs), pd.read_csv(file := blobs / "assignments.csv")
+    expected = before.table
+    if edit:
+        table.loc[20, "category"] = expected.loc[20, "category"] = "ant"
+    table.sort_values("novelty").to_csv(file, index=False, sep=";", decimal=",")
+    pd.testing.assert_frame_equal(Review.open(blobs).table, expected)
+    table.replace("c3", "c33").to_csv(file, index=False)
+    with pytest.raises(ValueError, match="has lost the path 'c3'"):
+        Review.open(blobs)
