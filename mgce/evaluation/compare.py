@@ -51,7 +51,7 @@ class Comparison:
             lines.append(f"From {first} to {name}, {(self.moved.run == name).sum():,} images moved.")
             if self.classes is not None:
                 gain = self.classes.gain[self.classes.run == name]
-                lines[-1] += f" {(gain > 0).sum():,} classes won accuracy and {(gain < 0).sum():,} lost some."
+                lines[-1] += f" Of {len(gain):,} classes, {(gain > 0).sum():,} won and {(gain < 0).sum():,} lost."
         return "\n".join(lines)
 
     def plot_curves(self) -> Plot:
@@ -83,7 +83,7 @@ class Comparison:
         """The images behind the commonest moves from one category to another."""
         if not self.pictures:
             raise ValueError("the runs' images are not at hand: give compare() their folder as data")
-        moved = self.moved[[path in self.pictures for path in self.moved.path]]
+        moved = self.moved[self.moved.path.isin(self.pictures.keys())]
         moves = sorted(moved.groupby(["run", "before", "after"]), key=lambda move: -len(move[1]))[:MOST_MOVES]
         rows = max(len(moves), 1)
         figure, axes = canvas(0.9 + 1.1 * rows, rows, squeeze=False)
@@ -94,7 +94,8 @@ class Comparison:
             before, after = short(before, 32) or "no category", short(after, 32) or "no category"
             ax.set_title(f"{len(images)} images: {before} ({self.scores.run[0]}) → {after} ({name})", fontsize=9, pad=3)
         borders = "" if self.classes is None else "; a green border is won, a red one lost"
-        figure.suptitle(f"The commonest moves between categories ({len(self.moved):,} images moved{borders})")
+        title = f"The commonest moves between categories ({len(self.moved):,} images moved{borders})"
+        figure.suptitle(title if len(self.moved) else "No image moved")
         return caption(figure, self.setting)
 
 

@@ -97,7 +97,7 @@ def _leaves(images: pd.DataFrame, experts: list[str], label: str | None, roots: 
 def _draw_images(ax: Axes, evaluation: Evaluation, images: pd.DataFrame, leaves: pd.DataFrame) -> None:
     """A row of images per leaf, in which its classes keep their shares."""
     pictures, colours, number = [], [], dict[str, int]()
-    images = images[[path in evaluation.pictures for path in images.path]].sort_values("label", kind="stable")
+    images = images[images.path.isin(evaluation.pictures.keys())].sort_values("label", kind="stable")
     for _, leaf in leaves.iterrows():
         members = images[(images[leaves.columns] == leaf).all(axis=1)]
         count = min(COLUMNS, len(members))

@@ -130,7 +130,7 @@ def plot_mistakes(evaluation: Evaluation, kind: str | None = None, label: str | 
 
 
 def _strip(ax: Axes, evaluation: Evaluation, images: pd.DataFrame, columns: int, title: str) -> None:
-    found = images[[path in evaluation.pictures for path in images.path]][:columns]
+    found = images[images.path.isin(evaluation.pictures.keys())][:columns]
     pictures = [evaluation.pictures[path] for path in found.path]
     sheet(ax, pictures, [OLD if old else NEW for old in found.old], columns, side=96)
     ax.set_title(title, fontsize=9, pad=3)

@@ -39,7 +39,7 @@ def test_a_case_worked_on_paper(fitted):
         ["yellow", "a", "", "lost"],
         *[["grey", "a", "a", "won"]] * 3,
     ]
-    assert "5 images moved. 1 classes won accuracy and 1 lost" in repr(found)
+    assert "5 images moved. Of 5 classes, 1 won and 1 lost" in repr(found)
     assert found.plot_moved().axes[0].get_title(loc="left") == "4 images: a (first) → a (second)"
     assert [bar.get_width() for bar in found.plot_classes().axes[0].patches] == [300 / 16, -200 / 16]
     assert found.plot_curves().axes[1].lines[0].get_ydata()[0] == fitted[0].metrics_["frozen_all"]
@@ -50,6 +50,12 @@ def test_runs_without_true_classes_still_show_what_moved(fitted):
     assert found.classes is None
     assert found.moved.run.tolist() == ["run 2"] * 5
     assert "The settings are the same" in repr(found)
+
+
+def test_runs_that_agree_still_give_every_plot(fitted):
+    found = compare([fitted[0], fitted[0]])
+    assert found.plot_moved().get_suptitle() == "No image moved"
+    assert "0 of 5 classes won and 0 lost" in found.plot_classes().axes[0].get_title(loc="left")
 
 
 def test_what_cannot_be_compared_is_refused(fitted, tmp_path):
