@@ -11,8 +11,9 @@ import pandas as pd
 from mgce.data.images import ImageLike
 from mgce.evaluation.curves import from_frozen, plot_curves
 from mgce.evaluation.errors import Evaluation, evaluate_run
-from mgce.evaluation.inputs import Folder, RunLike, Truth, open_run, pictures_of_run
+from mgce.evaluation.inputs import Folder, RunLike, open_run, pictures_of_run
 from mgce.evaluation.output import clear_folder, write_all
+from mgce.evaluation.truth import Truth
 from mgce.metrics import matched
 from mgce.runs.caption import describe_setting
 from mgce.runs.folder import Run

@@ -1,7 +1,7 @@
 """Error analysis, the numbers: a run's categories, or any program's clusters, beside the true classes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,9 @@ from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 from mgce.data.dataset import Dataset
 from mgce.data.images import ImageLike
 from mgce.data.tables import Table
-from mgce.evaluation import inputs
 from mgce.evaluation.hierarchy import agreement, concepts_by_expert, outliers_apart
-from mgce.evaluation.inputs import Folder, Truth
+from mgce.evaluation.inputs import Folder, find_levels, find_pictures, pictures_of_run
+from mgce.evaluation.truth import Truth, run_beside_truth, table_beside_truth
 from mgce.metrics import fraction, matched
 from mgce.runs.caption import describe_setting
 from mgce.runs.folder import Run
@@ -35,10 +35,15 @@ class Evaluation:
     split: pd.DataFrame
     old_and_new: pd.DataFrame | None  # None for clusters that do not bear the known classes' names
     held_out: pd.DataFrame | None  # as `images`, for the test images
-    pictures: dict[str, ImageLike]  # by path, the images that are at hand
-    setting: str
-    concepts: dict[str, np.ndarray]  # of a run: each expert's [epochs + 1, scored images]
-    levels: pd.DataFrame  # of a run: each scored image's class, and its group at each coarser level
+    pictures: dict[str, ImageLike] = field(default_factory=dict)  # by path, the images that are at hand
+    setting: str = ""  # for captions
+    # Only a run has these two:
+    concepts: dict[str, np.ndarray] = field(default_factory=dict)  # each expert's [epochs + 1, scored images]
+    levels: pd.DataFrame = field(default_factory=pd.DataFrame)  # each scored image's class, and its coarser groups
+
+    @property
+    def has_hierarchy(self) -> bool:
+        return len(self.levels.columns) > 1
 
     @cached_property
     def hierarchy(self) -> pd.DataFrame:
@@ -79,28 +84,33 @@ def evaluate_run(
     hierarchy: Table | None = None,
 ) -> Evaluation:
     """`images` are the run's, if they are in memory. `evaluate` describes the other arguments."""
-    training, held_out = inputs.run_beside_truth(run, truth, data)
+    training, held_out = run_beside_truth(run, truth, data)
     known, scored = run.names["known"], _is_scored(training).to_numpy()
     found = _evaluate(training, held_out, known, known + run.names["new"], run.metrics["n_categories"])
     return replace(
         found,
-        pictures=inputs.pictures_of_run(run, images, data),
+        pictures=pictures_of_run(run, images, data),
         setting=describe_setting(run),
         concepts={expert: concepts[:, scored] for expert, concepts in concepts_by_expert(run).items()},
-        levels=inputs.find_levels(run, found.images.label, hierarchy),
+        levels=find_levels(run, found.images.label, hierarchy),
     )
 
 
 def evaluate_table(predictions: Table, truth: Truth, *, data: Folder | None = None) -> Evaluation:
     """Any program's clusters, exactly as they stand: none is merged, dropped or named."""
-    training, held_out, known = inputs.table_beside_truth(predictions, truth)
+    training, held_out, known = table_beside_truth(predictions, truth)
     categories = set(training.category) - {""}
     found = _evaluate(training, held_out, known, known + sorted(categories - set(known)), len(categories))
-    source = "a table of clusters" if isinstance(predictions, pd.DataFrame) else Path(predictions).name
-    dataset = truth if isinstance(truth, Dataset) else None
-    against = Path(truth).name if isinstance(truth, Folder) else dataset.name if dataset else "a table of true classes"
-    pictures = inputs.find_pictures(training.path, dataset, data)
-    return replace(found, pictures=pictures, setting=f"{source}, scored as it stands against {against}")
+    pictures = find_pictures(training.path, truth if isinstance(truth, Dataset) else None, data)
+    setting = f"{_called(predictions, 'clusters')}, scored as it stands against {_called(truth, 'true classes')}"
+    return replace(found, pictures=pictures, setting=setting)
+
+
+def _called(table: Truth, content: str) -> str:
+    """For a caption, which names no folder."""
+    if isinstance(table, Dataset):
+        return table.name
+    return Path(table).name if isinstance(table, Folder) else f"a table of {content}"
 
 
 def _evaluate(
@@ -132,7 +142,7 @@ def _evaluate(
         "per_class": dict(sorted(zip(per_class.label, per_class.accuracy, strict=True))),
     }
     old_and_new = _old_and_new(table) if named else None
-    return Evaluation(scores, table, per_class, merged, split, old_and_new, held_out, {}, "", {}, pd.DataFrame())
+    return Evaluation(scores, table, per_class, merged, split, old_and_new, held_out)
 
 
 def _is_scored(assignments: pd.DataFrame) -> pd.Series:
@@ -153,19 +163,29 @@ def outcomes(assignments: pd.DataFrame, known: list[str], names: list[str]) -> p
     clusters = _numbered(table.category, names)
     right = matched(table.label.to_numpy(str), clusters) if len(table) else np.zeros(0, bool)
     pairs = table[["category", "label"]].merge(_pairs(table), how="left")
-    kinds = [right, clusters < 0, pairs.shared.eq(True) & pairs.large.eq(True), pairs.majority.eq(True)]
-    outcome = np.select(kinds, ["right", "outlier", "merged", "split"], "stray")
+    conditions = {  # the first that holds decides. An outlier is in no pair, so its flags are missing
+        "right": right,
+        "outlier": clusters < 0,
+        "merged": pairs.shared.eq(True) & pairs.large.eq(True),
+        "split": pairs.majority.eq(True),
+    }
+    outcome = np.select(list(conditions.values()), list(conditions), "stray")
     return table.assign(old=table.label.isin(known), outcome=outcome)
 
 
 def _pairs(table: pd.DataFrame) -> pd.DataFrame:
-    """A row per category and class that meet. A class is at home where a third of it lies, or it is the majority."""
+    """A row per category and class that have images in common, with three flags.
+
+    large: these images are a third of the class, or more.
+    majority: they are more than half of the category.
+    shared: they are one or the other, and so are another class's images in this category.
+    """
     pairs = table[table.status != "outlier"].groupby(["category", "label"]).size().reset_index(name="images")
     class_size = pairs.label.map(table.label.value_counts()).astype(int)
-    large = 3 * pairs.images >= class_size
-    majority = 2 * pairs.images > pairs.groupby("category").images.transform("sum")
-    home = large | majority
-    shared = home & (home.groupby(pairs.category).transform("sum") > 1)
+    category_size = pairs.groupby("category").images.transform("sum")
+    large, majority = 3 * pairs.images >= class_size, 2 * pairs.images > category_size
+    either = large | majority
+    shared = either & (either.groupby(pairs.category).transform("sum") > 1)
     return pairs.assign(share_of_class=pairs.images / class_size, large=large, majority=majority, shared=shared)
 
 
@@ -174,7 +194,8 @@ def _merged_and_split(table: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     pairs = _pairs(table).merge(table[["category", "label", "old", "outcome"]].drop_duplicates())
 
     def ranked(rows: pd.DataFrame, by: str, other: str) -> pd.DataFrame:
-        rows = rows.assign(lost=(rows.images * (rows.outcome != "right")).groupby(rows[by]).transform("sum"))
+        wrong = rows.images.where(rows.outcome != "right", 0)
+        rows = rows.assign(lost=wrong.groupby(rows[by]).transform("sum"))
         rows = rows.sort_values(["lost", by, "images"], ascending=[False, True, False])
         return rows[[by, other, "old", "images", "share_of_class"]].reset_index(drop=True)
 

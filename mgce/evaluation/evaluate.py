@@ -10,9 +10,10 @@ import pandas as pd
 from mgce.data.tables import Table
 from mgce.evaluation.errors import Evaluation, evaluate_run, evaluate_table
 from mgce.evaluation.hierarchy_plots import plot_hierarchy, plot_tree
-from mgce.evaluation.inputs import Folder, RunLike, Truth, open_run
+from mgce.evaluation.inputs import Folder, RunLike, open_run
 from mgce.evaluation.output import clear_folder, write_all
 from mgce.evaluation.plots import MISTAKES, plot_classes, plot_confusion, plot_mistakes, plot_old_and_new
+from mgce.evaluation.truth import Truth
 from mgce.viz.style import Plot
 
 SCORES = "evaluation.json"
@@ -49,7 +50,7 @@ def evaluate(
         folder = clear_folder(out, SCORES, [*TABLES, "hierarchy"], PLOTS, inputs=[run, truth, hierarchy])
         (folder / SCORES).write_text(json.dumps(evaluation.scores, indent=2) + "\n")
         tables = {name: getattr(evaluation, name) for name in TABLES}
-        if len(evaluation.levels.columns) > 1:
+        if evaluation.has_hierarchy:
             tables["hierarchy"] = evaluation.hierarchy
         write_all(folder, tables, _plots(evaluation))
     return evaluation
@@ -60,7 +61,7 @@ def _plots(evaluation: Evaluation) -> dict[str, Plot]:
     plots = {"per_class": plot_classes(evaluation), "confusion": plot_confusion(evaluation)}
     if evaluation.old_and_new is not None:
         plots["old_and_new"] = plot_old_and_new(evaluation)
-    if len(evaluation.levels.columns) > 1:
+    if evaluation.has_hierarchy:
         plots["hierarchy"] = plot_hierarchy(evaluation)
     if not evaluation.pictures:
         warnings.warn("the images are not at hand, so no mistake is shown: --data names their folder", stacklevel=1)

@@ -4,25 +4,15 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from mgce.data.images import ImageLike
 from mgce.evaluation.errors import Evaluation
 from mgce.evaluation.plots import captioned
 from mgce.viz.sheets import sheet
-from mgce.viz.style import (
-    EXPERTS,
-    FAINT,
-    GREY,
-    INK,
-    MARKERS,
-    Plot,
-    canvas,
-    cluster_colours,
-    legend_below,
-    short,
-    styled,
-)
+from mgce.viz.style import EXPERTS, FAINT, GREY, INK, MARKERS, Plot, canvas, cluster_colours, short, styled
 
 SMALLEST_LEAF, LEAVES_PER_ROOT, COLUMNS = 3, 5, 8  # images in a leaf; leaves under a root; images drawn of a leaf
 STEP = 4.2  # from one expert's nodes to the next one's, in images' widths
+BLANK = np.full((1, 1), 255, np.uint8)
 
 
 @styled
@@ -36,8 +26,8 @@ def plot_hierarchy(evaluation: Evaluation) -> Plot:
             ax.plot(own.epoch, own.ami, label=expert, markersize=5, **style)
         ax.set(title=f"{short(level)}: {evaluation.levels[level].nunique():,} groups", xlabel="epoch (0 is frozen)")
         ax.locator_params(axis="x", integer=True, min_n_ticks=1)
-        legend_below(ax)
     axes[0, 0].set_ylabel("adjusted mutual information")
+    figure.legend(*ax.get_legend_handles_labels(), title="expert", loc="outside right center")
     figure.suptitle("How well each expert's concepts agree with each level")
     return captioned(figure, evaluation)
 
@@ -50,9 +40,7 @@ def plot_tree(evaluation: Evaluation, label: str | None = None, roots: int = 4) 
     """
     experts = list(evaluation.concepts)
     if not experts or not evaluation.pictures:
-        raise ValueError(
-            "the tree needs a run and its images: if they have moved, give evaluate() their folder as data"
-        )
+        raise ValueError("the tree needs a run and its images: if they have moved, give evaluate() their folder")
     images = evaluation.images.assign(**{expert: own[-1] for expert, own in evaluation.concepts.items()})
     images = images[(images[experts] >= 0).all(axis=1)]
     leaves = _leaves(images, experts, label, roots)
@@ -96,14 +84,18 @@ def _leaves(images: pd.DataFrame, experts: list[str], label: str | None, roots: 
 
 def _draw_images(ax: Axes, evaluation: Evaluation, images: pd.DataFrame, leaves: pd.DataFrame) -> None:
     """A row of images per leaf, in which its classes keep their shares."""
-    pictures, colours, number = [], [], dict[str, int]()
     images = images[images.path.isin(evaluation.pictures.keys())].sort_values("label", kind="stable")
+    pictures: list[ImageLike] = []
+    colours: list[str] = []
+    class_numbers: dict[str, int] = {}  # in the order in which they are drawn
     for _, leaf in leaves.iterrows():
         members = images[(images[leaves.columns] == leaf).all(axis=1)]
         count = min(COLUMNS, len(members))
-        shown, blanks = members.iloc[[int((i + 0.5) * len(members) / count) for i in range(count)]], COLUMNS - count
-        pictures += [evaluation.pictures[path] for path in shown.path] + [np.full((1, 1), 255, np.uint8)] * blanks
-        colours += cluster_colours([number.setdefault(name, len(number)) for name in shown.label]) + ["white"] * blanks
+        shown = members.iloc[[int((i + 0.5) * len(members) / count) for i in range(count)]]  # evenly spaced
+        pictures += [evaluation.pictures[path] for path in shown.path]
+        colours += cluster_colours([class_numbers.setdefault(name, len(class_numbers)) for name in shown.label])
+        pictures += [BLANK] * (COLUMNS - count)
+        colours += ["white"] * (COLUMNS - count)
     sheet(ax, pictures, colours, COLUMNS, side=96)
 
 

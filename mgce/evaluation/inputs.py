@@ -1,26 +1,18 @@
-"""Error analysis, the inputs: a run or a table of clusters, the true classes, their hierarchy, and the images."""
+"""What an analysis opens: a run, the hierarchy of its classes, and its images."""
 
 import os
-import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
-import numpy as np
 import pandas as pd
 
 from mgce.data.benchmarks import BENCHMARKS, load_dataset
-from mgce.data.collection import one_each
 from mgce.data.dataset import Dataset
 from mgce.data.embedded import EMBEDDED
 from mgce.data.hierarchy import hierarchy_of, read_hierarchy
 from mgce.data.images import ImageLike
-from mgce.data.labels import labels_of_images, warn_of_twins
-from mgce.data.matching import read_image_table
-from mgce.data.names import NO_LABEL, as_names
-from mgce.data.split_file import read_flags, split_table
-from mgce.data.tables import Table, name_of, read_table
-from mgce.metrics import clustering_accuracy
+from mgce.data.tables import Table
 from mgce.runs.folder import Run
 
 if TYPE_CHECKING:
@@ -28,7 +20,6 @@ if TYPE_CHECKING:
 
 Folder: TypeAlias = str | os.PathLike
 RunLike: TypeAlias = "MGCE | Folder"
-Truth: TypeAlias = Table | Dataset | Iterable[Any] | None
 
 
 def open_run(run: RunLike) -> tuple[Run, Sequence[ImageLike]]:
@@ -38,100 +29,6 @@ def open_run(run: RunLike) -> tuple[Run, Sequence[ImageLike]]:
     if not (folder := Path(run).expanduser()).exists():
         raise FileNotFoundError(f"there is nothing at {folder}")
     return Run.read(folder), ()
-
-
-def run_beside_truth(run: Run, truth: Truth, data: Folder | None) -> tuple[pd.DataFrame, pd.DataFrame | None]:
-    """The run's assignments with a column `label`, the true class; and the same of its held-out images."""
-    paths, held_out = list(run.assignments.path), run.held_out
-    if truth is None:
-        return run.assignments.assign(label=run.truth or _truth_of_first_release(run, data)), held_out
-    if isinstance(truth, Table | Dataset):
-        table = split_table(truth) if isinstance(truth, Dataset) else truth
-        tested = [] if held_out is None else list(held_out.path)
-        folder = run.manifest.get("source") or data
-        labels = labels_of_images(table, Path(folder).expanduser() if folder else None, paths + tested, "truth")
-        if held_out is not None:
-            given = zip(labels[len(paths) :], held_out.label, strict=True)
-            held_out = held_out.assign(label=[new or stored for new, stored in given])
-    else:
-        labels = as_names(one_each("truth", truth, len(paths)))
-    training = run.assignments.assign(label=labels[: len(paths)])
-    _warn_of_gaps(training, run.names["known"])
-    return training, held_out
-
-
-def table_beside_truth(predictions: Table, truth: Truth) -> tuple[pd.DataFrame, pd.DataFrame | None, list[str]]:
-    """The same two tables for another program's clusters, and the known classes."""
-    images = _read_truth(truth)
-    rows = read_image_table(predictions, None, list(images.path), ["category"], ["status"])
-    rows = rows.drop_duplicates(["image", "category"])
-    if len(again := rows.path[rows.image.duplicated()]):
-        raise ValueError(f"{name_of(predictions)}, row {again.index[0]}: {again.iloc[0]} is in another cluster already")
-    rows = rows.set_index("image").reindex(images.index)
-    if not images.labelled.any() and "status" in rows:  # one of our own tables says which images were labelled
-        images["labelled"] = rows.status == "labelled"
-
-    absent, tested = rows.category.isna(), images.held_out & rows.category[images.held_out].notna().any()
-    if len(lacking := images.path[absent & images.label.notna() & ~images.labelled & (tested | ~images.held_out)]):
-        raise ValueError(
-            f"{name_of(predictions)} lacks {len(lacking):,} of the images to score, first {lacking.iloc[0]}: "
-            "give each a row, with the category left blank if it is in none"
-        )
-    known = sorted(set(images.label[images.labelled | images.is_old].dropna()))
-    if not known:
-        warnings.warn("the truth is no split file, so every image is scored and no class counts as old", stacklevel=1)
-    _warn_of_unscored(images.path[images.label.isna() & ~images.labelled])
-
-    images["category"] = ["" if NO_LABEL.fullmatch(name) else name for name in rows.category.fillna("")]
-    # Clusters 0, 1, 2 beside classes 0, 1, 2 are mere numbers, and not the program's word on which class each is.
-    named = any(not name.isdigit() for name in set(images.category) & set(known))
-    placed = np.where(images.category.isin(known), "known", "new") if named else "clustered"
-    images["status"] = np.select([images.labelled, images.category == ""], ["labelled", "outlier"], placed)
-    table = images[["path", "category", "status", "label"]]
-    return table[~images.held_out], table[tested] if tested.any() else None, known
-
-
-def _read_truth(truth: Truth) -> pd.DataFrame:
-    """A row per image: its path, its true class as `label`, and the flags labelled, is_old and held_out."""
-    table = split_table(truth) if isinstance(truth, Dataset) else truth
-    if not isinstance(table, Table):
-        raise ValueError("a table of clusters is scored against --truth, such as the file that `mgce split` writes")
-    rows = read_table(table, ["path"], ["truth", "label", "is_old", "held_out"]).drop_duplicates()
-    if "truth" not in rows and "label" not in rows:
-        raise ValueError(f"{name_of(table)} needs a column truth, or label, with each image's true class")
-    rows = rows if "truth" in rows else rows.rename(columns={"label": "truth"})
-    if len(again := rows.path[rows.path.duplicated()]):
-        raise ValueError(f"{name_of(table)}, row {again.index[0]}: {again.iloc[0]!r} has a row already")
-    rows = rows.reindex(columns=["path", "truth", "label", "is_old", "held_out"], fill_value="")
-    images = pd.DataFrame({"path": rows.path, "label": rows.truth.replace("", None), "labelled": rows.label != ""})
-    images["is_old"], images["held_out"] = read_flags(table, rows.is_old), read_flags(table, rows.held_out)
-    warn_of_twins(rows.truth)
-    return images.reset_index(drop=True)
-
-
-def _warn_of_unscored(paths: pd.Series) -> None:
-    if len(paths):
-        warnings.warn(
-            f"{len(paths):,} unlabelled images have no true class and are not scored, first {paths.iloc[0]}",
-            stacklevel=1,
-        )
-
-
-def _warn_of_gaps(table: pd.DataFrame, known: list[str]) -> None:
-    named, labelled = table.label.notna(), table.status == "labelled"
-    if not (named & ~labelled).any():  # there is nothing to score, which is an error
-        return
-    _warn_of_unscored(table.path[~named & ~labelled & (table.status != "unreadable")])
-    warn_of_twins([*known, *table.label[named]])
-    if len(other := table[named & labelled & (table.label != table.category)]):
-        first = other.iloc[0]
-        warnings.warn(
-            f"{len(other):,} labelled images have another class in the truth, first {first.path} ({first.label!r}, "
-            f"not {first.category!r}): a class counts as old only under the name that the run was given",
-            stacklevel=1,
-        )
-    elif known and not table.label.isin(known).any():
-        warnings.warn(f"the truth has none of the run's known classes, such as {known[0]!r}: all are new", stacklevel=1)
 
 
 def find_levels(run: Run, labels: pd.Series, hierarchy: Table | None) -> pd.DataFrame:
@@ -151,7 +48,7 @@ def pictures_of_run(run: Run, images: Sequence[ImageLike], data: Folder | None) 
         return {}
     if images and not data:
         return dict(zip(run.assignments.path, images, strict=True))
-    return find_pictures(run.assignments.path, _benchmark(run, data), data, run.manifest.get("source"))
+    return find_pictures(run.assignments.path, benchmark_of(run, data), data, run.manifest.get("source"))
 
 
 def find_pictures(
@@ -162,10 +59,12 @@ def find_pictures(
     if data and not folder.is_dir():
         raise NotADirectoryError(f"there is no folder at {data}")
     files: dict[str, ImageLike] = {path: folder / path for path in paths if (folder / path).is_file()}
-    return files | dict(zip(dataset.paths, dataset.images, strict=True)) if dataset else files
+    if dataset:
+        files.update(zip(dataset.paths, dataset.images, strict=True))
+    return files
 
 
-def _benchmark(run: Run, data: Folder | None) -> Dataset | None:
+def benchmark_of(run: Run, data: Folder | None) -> Dataset | None:
     """The benchmark that the run was made on, if it is at hand."""
     name = run.manifest.get("preset")
     if name in EMBEDDED:
@@ -173,29 +72,3 @@ def _benchmark(run: Run, data: Folder | None) -> Dataset | None:
     if name in BENCHMARKS and data and not (Path(data).expanduser() / run.assignments.path[0]).is_file():
         return load_dataset(name, data, download=False)
     return None
-
-
-def _truth_of_first_release(run: Run, data: Folder | None) -> list[str]:
-    """Its runs hold no true classes. The benchmark has them, or each image's folder, if they give the run's score."""
-    paths = run.assignments.path
-    candidates = [paths.map(lambda path: Path(path).parent.name)]
-    if benchmark := _benchmark(run, data):
-        candidates.insert(0, paths.map(split_table(benchmark).set_index("path").truth))
-    for labels in candidates:
-        if _gives_the_runs_score(run, labels):
-            return list(labels)
-    name = run.manifest.get("preset")
-    other = f", or --data, the folder that holds {BENCHMARKS[name].folder}/" if name in BENCHMARKS else ""
-    raise ValueError(
-        f"this run does not hold its images' true classes: give --truth, a table with the columns path and label{other}"
-    )
-
-
-def _gives_the_runs_score(run: Run, labels: pd.Series) -> bool:
-    table = run.assignments
-    labelled, hidden = table.status == "labelled", table.status.isin(["known", "new", "outlier"])
-    if "all" not in run.metrics or labels.isna().any() or (labels != table.category)[labelled].any():
-        return False
-    clusters = pd.Index(run.names["known"] + run.names["new"]).get_indexer(table.category[hidden])
-    found = clustering_accuracy(labels[hidden].to_numpy(str), clusters).all
-    return labels.nunique() == run.metrics["n_classes"] and abs(found - run.metrics["all"]) < 1e-9

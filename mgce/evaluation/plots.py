@@ -46,23 +46,20 @@ def plot_classes(evaluation: Evaluation) -> Plot:
 def plot_confusion(evaluation: Evaluation) -> Plot:
     """Where the images of the most confused classes went. A split runs along a row, and a merge down a column."""
     images, classes = evaluation.images, evaluation.per_class.set_index("label")
-    # The classes that lose the most images, each beside the class that the worst of its categories mostly holds.
-    wrong = images[images.outcome != "right"].value_counts(["label", "category"], sort=False).nlargest(200)
-    placed = images[images.status != "outlier"]
-    owner = placed.groupby("category").label.agg(lambda labels: labels.mode().min())
-    pairs = [name for label, category in wrong.index for name in (owner.get(category, label), label)]
-    labels = list(dict.fromkeys([*pairs, *classes.index]))[:MOST_CLASSES]
-
+    labels = _most_confused(evaluation)
     shown = images[images.label.isin(labels)]
     counts = pd.crosstab(shown.label, shown.category).loc[labels]
-    counts = counts.iloc[pd.factorize(counts.idxmax(axis=1))[0].argsort(kind="stable")]  # merged classes side by side
+    main_category, _ = pd.factorize(counts.idxmax(axis=1))
+    counts = counts.iloc[main_category.argsort(kind="stable")]  # so merged classes stand side by side
     labels = list(counts.index)
-    kept = counts[counts.max().nlargest(MOST_CATEGORIES).index]
-    kept = kept[sorted(kept, key=lambda category: (category == "", kept[category].argmax()))]
-    names = [short(category) or "(outliers)" for category in kept]
-    cells = kept.to_numpy()
+
+    # The largest categories, each under its main class so that a diagonal forms, and the outliers last.
+    largest = counts.max().nlargest(MOST_CATEGORIES).index
+    kept = counts[sorted(largest, key=lambda category: (category == "", counts[category].argmax()))]
+    cells, names = kept.to_numpy(), [short(category) or "(outliers)" for category in kept]
     if kept.shape != counts.shape:
-        cells, names = np.c_[cells, counts.sum(axis=1) - kept.sum(axis=1)], [*names, "(others)"]
+        cells = np.column_stack([cells, counts.sum(axis=1) - kept.sum(axis=1)])
+        names.append("(others)")
 
     figure, ax = canvas(2.2 + 0.27 * len(labels))
     shares = cells / cells.sum(1, keepdims=True)
@@ -71,14 +68,27 @@ def plot_confusion(evaluation: Evaluation) -> Plot:
         colour = "white" if shares[row, column] > 0.55 else INK
         ax.text(column, row, cells[row, column], ha="center", va="center", fontsize=7.5, color=colour)
     ax.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor", fontsize=8)
-    is_known, named = set(images.category[images.status == "known"]), evaluation.old_and_new is not None
+    known, named = set(images.category[images.status == "known"]), evaluation.old_and_new is not None
     for tick, category in zip(ax.get_xticklabels(), kept, strict=False):
-        tick.set_color(INK if not category or not named else OLD if category in is_known else NEW)
+        if named and category:
+            tick.set_color(OLD if category in known else NEW)
     _name_classes(ax, [short(label) for label in labels], classes.old[labels])
     which = "" if len(labels) == len(classes) else f", for the {len(labels)} most confused"
     ax.set(title=f"Images by class and category{which}: a split runs along a row, a merge down a column")
     ax.set(xlabel="category found (blue is known, orange is new)" if named else "cluster", ylabel="true class")
     return captioned(figure, evaluation)
+
+
+def _most_confused(evaluation: Evaluation) -> list[str]:
+    """The classes that lose the most images to one category, each after the class which that category mostly holds."""
+    images = evaluation.images
+    losses = images[images.outcome != "right"].value_counts(["label", "category"], sort=False).nlargest(200)
+    placed = images[images.status != "outlier"]
+    main_class = placed.groupby("category").label.agg(lambda labels: labels.mode().min())
+    ranked = []
+    for label, category in losses.index:
+        ranked += [main_class.get(category, label), label]
+    return list(dict.fromkeys([*ranked, *evaluation.per_class.label]))[:MOST_CLASSES]
 
 
 @styled
@@ -109,21 +119,23 @@ def plot_mistakes(evaluation: Evaluation, kind: str | None = None, label: str | 
     wrong = (images if label is None else images[images.label == label]).query(query)
     groups = sorted(wrong.groupby(["label", "category"]), key=lambda group: -len(group[1]))[:rows]
 
-    figure, axes = canvas(0.6 + 1.12 * max(len(groups), 1), max(len(groups), 1), 2, width_ratios=[7, 4], squeeze=False)
+    n_rows = max(len(groups), 1)
+    figure, axes = canvas(0.6 + 1.12 * n_rows, n_rows, 2, width_ratios=[7, 4], squeeze=False)
     for ax in axes.flat:
         ax.set_axis_off()
     for (left, right), ((name, category), group) in zip(axes, groups, strict=False):
-        said = f"{len(group)} of {(images.label == name).sum()} {short(name, 32)} → {short(category, 32) or 'outlier'}"
-        _strip(left, evaluation, group, 7, said)
-        # To compare with: the class that the category mostly is or, if it is this one, the rest of the class.
-        others = images[(images.category == category) & (images.label != name) & (images.status != "outlier")]
-        if len(others) and group.outcome.iloc[0] != "split":
-            other = others.label.mode().min()
-            _strip(right, evaluation, others[others.label == other], 4, f"there with {short(other, 32)}")
-        elif len(rest := images[(images.label == name) & (images.outcome == "right") & (images.category != category)]):
-            _strip(
-                right, evaluation, rest, 4, f"apart from those in {short(rest.category.iloc[0], 28) or 'no category'}"
-            )
+        own_class, in_category = images.label == name, images.category == category
+        went_to = short(category, 32) or "outlier"
+        _strip(left, evaluation, group, 7, f"{len(group)} of {own_class.sum()} {short(name, 32)} → {went_to}")
+        # To compare with: the main other class of this category or, for a split, the rest of the class.
+        strangers = images[in_category & ~own_class & (images.status != "outlier")]
+        rest = images[own_class & ~in_category & (images.outcome == "right")]
+        if len(strangers) and group.outcome.iloc[0] != "split":
+            other = strangers.label.mode().min()
+            _strip(right, evaluation, strangers[strangers.label == other], 4, f"there with {short(other, 32)}")
+        elif len(rest):
+            elsewhere = short(rest.category.iloc[0], 28) or "no category"
+            _strip(right, evaluation, rest, 4, f"apart from those in {elsewhere}")
     of_class = "" if label is None else f", of {short(label, 40)}"
     figure.suptitle(f"{title}{of_class} ({len(wrong):,} images; a border is blue for old, orange for new)")
     return captioned(figure, evaluation)
