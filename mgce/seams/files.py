@@ -53,14 +53,15 @@ def file_hash(file: Path) -> str:
 
 
 def _neighbours(file: Path) -> dict[str, Path]:
+    """By module name, the files beside this one that it imports, directly or through each other."""
     installed = ["mgce", *sys.stdlib_module_names]
     finder = ModuleFinder([str(file.parent)], excludes=installed)
     try:
         finder.run_script(str(file))
     except SyntaxError as error:
         raise ValueError(f"{error.filename or file}, line {error.lineno}: {error.msg}") from None
-    found = {name: vars(module)["__file__"] for name, module in sorted(finder.modules.items()) if name != "__main__"}
-    return {name: Path(path) for name, path in found.items() if path}
+    paths = {name: vars(module)["__file__"] for name, module in sorted(finder.modules.items())}
+    return {name: Path(path) for name, path in paths.items() if path and name != "__main__"}
 
 
 def accepted(function: Any, **offers: Any) -> dict[str, Any]:

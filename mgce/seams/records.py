@@ -20,7 +20,7 @@ from mgce.config import is_record
 from mgce.seams.files import file_hash
 
 _INSTALLED = [sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")] + [Path(__file__).parents[1]]
-_NOT_CODE = {
+_NOT_CODE = {  # what Python itself puts into a class
     "__dict__",
     "__weakref__",
     "__module__",
@@ -32,6 +32,7 @@ _NOT_CODE = {
 
 
 def record_of(code: Any) -> str | None:
+    """Of "FILE.py:NAME", the hash is the file's. Of an object, it is that of all that the object refers to."""
     if code is None or is_record(code):
         return code
     if isinstance(code, str):
@@ -44,7 +45,10 @@ def record_of(code: Any) -> str | None:
 
 
 def _parts(thing: Any, seen: dict[int, tuple[int, Any]]) -> Iterator[str | bytes]:
-    """All that decides what an object does. In a notebook it has no file, so this follows what it refers to."""
+    """All that decides what an object does, depth first. In a notebook it has no file, and its pickle is only a name.
+
+    `seen` numbers the objects that were visited, by their ids, so that a cycle of references ends.
+    """
     if thing is None or isinstance(thing, str | bytes | int | float | Path):
         yield repr(thing)
     elif torch.nn.parameter.is_lazy(thing):
@@ -67,6 +71,7 @@ def _parts(thing: Any, seen: dict[int, tuple[int, Any]]) -> Iterator[str | bytes
 
 
 def _contents(thing: Any) -> list[Any]:
+    """What an object is made of, one level down. A library's function or class stands for itself, by its name."""
     if isinstance(thing, list | tuple | dict):
         return list(thing.items() if isinstance(thing, dict) else thing)
     if isinstance(thing, ModuleType):
@@ -99,6 +104,7 @@ def _contents(thing: Any) -> list[Any]:
 
 
 def _global_names(code: CodeType) -> Iterator[str]:
+    """The global variables that a function reads, also in the functions within it."""
     yield from (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
