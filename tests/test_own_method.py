@@ -3,16 +3,19 @@
 import json
 import re
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
+import mgce
 from mgce import MGCE
 from mgce.cli import main
 from mgce.course.files import with_answers
 from mgce.studies import batch
 from mgce.studies.catalogue import BASELINES
+from mgce.viz.style import Plot
 
 ROOT = Path(__file__).parents[1]
 PAGE = (ROOT / "docs/extending.md").read_text(encoding="utf-8")
@@ -108,19 +111,68 @@ def test_the_map_names_every_part_of_the_package():
     assert listed == there
 
 
-def test_notebook_10_with_its_answers_and_widgets(desk, tiny, monkeypatch, capsys):
-    """On a folder, and with the learner's own copy of cms.py."""
+def test_the_six_questions_of_the_analysis_page(desk, tiny, flags, monkeypatch):
+    """Its code and commands in their order, with the tiny backbone as the default. TensorBoard is no dependency."""
+    saved, names = set(), {}
+    monkeypatch.setattr(mgce, "MGCE", partial(MGCE, **tiny), raising=False)
+    monkeypatch.setattr(batch, "local_executor", lambda *_: lambda tasks: ((task, task({})) for task in tasks))
+    monkeypatch.setattr(Plot, "save", lambda _, stem, *__, **___: saved.add(Path(stem).as_posix()))
+    for kind, text in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/analysis.md").read_text(encoding="utf-8"), re.S):
+        if kind == "csv":
+            Path("classes.csv").write_text(text)
+        elif kind == "python" and "tensorboard" not in text:
+            exec(text, names)
+        elif kind == "sh":
+            for _, command, *words in map(str.split, text.splitlines()):
+                assert main([command, *words, *(flags if command in ("train", "reproduce") else [])]) == 0
+
+    assert len(pd.read_csv("run/history.csv")) == 2
+    levels = pd.read_csv("errors/hierarchy.csv")
+    assert (len(levels), set(levels.level)) == (3 * 3 * 2, {"class", "tone"})
+    assert names["weights"].shape == (8, 2, 4, 4)
+    sweep = pd.read_csv("results/figures/photos/labels.csv")
+    assert (list(sweep.variant), sweep.run.nunique()) == ([0.1, 0.25, 0.5], 3)
+    assert json.loads(Path("their-errors/evaluation.json").read_text())["all"] == 1
+    assert "crl" in set(pd.read_csv("changes/settings.csv").setting)
+    assert {"errors/hierarchy", "errors/tree", "attention", "changes/curves", "changes/moved"} <= saved
+
+
+@pytest.fixture
+def small(tiny):
+    return {"dataset": "photos", "backbone": tiny["backbone"], "image_size": 32, "epochs": 1}
+
+
+def move_each_control(widget):
+    for control in widget.controls.values():
+        before, control.index = bytes(widget.picture.value), (control.index + 1) % len(control.options)
+        assert bytes(widget.picture.value) != before
+
+
+def test_notebook_10_with_a_renamed_method_and_a_changed_loss(desk, small, monkeypatch, capsys):
+    """On a folder, with its answers and widgets, and with the learner's own copy of cms.py."""
     monkeypatch.syspath_prepend(desk)  # so that what the notebook adds is taken off again
     shutil.copy(ROOT / "notebooks/cms.py", desk)
-    edit(desk / "cms.py", "tau: float = 0.25", "tau: float = 0.3")
-    small = {"dataset": "photos", "backbone": tiny["backbone"], "image_size": 32, "epochs": 1, "seeds": 2}
-    names = run_cells(with_answers(ROOT / "notebooks/10_your_own_method.ipynb"), small)
-    assert names["cms"].Loss().tau == 0.3
-    assert re.search(r"^CMS( & [\d.]+ \$\\pm\$ [\d.]+){3} \\\\$", capsys.readouterr().out, re.M)
+    edit(desk / "cms.py", "Loss", "Pull")
+    edit(desk / "cms.py", "CMS", "MINE")
+    edit(desk / "cms.py", "itself | twin", "itself")
+    edit(desk / "cms.py", '"MGCE": {}', '"Theirs": {"known_k": True, "epochs": 2}')
+    names = run_cells(with_answers(ROOT / "notebooks/10_your_own_method.ipynb"), small | {"seeds": 2})
+    printed = capsys.readouterr().out
+    assert "Run 8 of 8: Theirs, seed 1" in printed
+    assert re.search(r"^MINE( & [\d.]+ \$\\pm\$ [\d.]+){3} \\\\$", printed, re.M)
+    assert "1 or 2 epochs" in names["setting"]
+    assert "K unknown" not in names["setting"]
 
-    cms = names["runs"]["CMS", 0]
-    assert cms.history_.loss[0] == cms.history_.extra_loss[0] > 0
-    for widget in (names["shift_widget"], names["error_widget"]):
-        for control in widget.controls.values():
-            before, control.index = bytes(widget.picture.value), len(control.options) - 1
-            assert bytes(widget.picture.value) != before
+    mine = names["runs"]["MINE", 0]
+    assert mine.history_.loss[0] == mine.history_.extra_loss[0] > 0
+    move_each_control(names["shift_widget"])
+    move_each_control(names["error_widget"])
+
+
+def test_notebook_11_on_a_folder_with_a_hierarchy(desk, small):
+    Path("classes.csv").write_text("class,tone\nred,warm\nyellow,warm\ngreen,cool\nblue,cool\ngrey,cool\n")
+    names = run_cells(with_answers(ROOT / "notebooks/11_analyse_a_run.ipynb"), small | {"hierarchy": "classes.csv"})
+    assert set(names["errors"].hierarchy.level) == {"class", "tone"}
+    figures = desk / "runs/course/photos/figures"
+    assert {file.stem for file in figures.glob("11_*.png")} == {file.stem for file in figures.glob("11_*.pdf")} != set()
+    move_each_control(names["tree_widget"])
