@@ -43,4 +43,6 @@ def _parts(config: Config | Settings, images: str, method: int | None) -> dict[s
     parts = run_settings(config) | {"images": images, "method": method or METHOD_VERSION}
     if parts["k"] != "auto":  # no search runs
         parts["k_search"] = "literal"
+    if not parts["epochs"]:  # nothing trains, so no schedule matters
+        parts |= {name: DEFAULTS[name] for name in ("lr_warmup", "teacher_epochs")}
     return parts

@@ -1,5 +1,7 @@
 """What lets a batch skip a run, and what does not."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -9,7 +11,7 @@ from mgce import MGCE, Config, load_dataset
 from mgce.data.collection import Collection
 from mgce.runs import key
 from mgce.studies import ledger
-from mgce.studies.catalogue import STUDIES, Study
+from mgce.studies.catalogue import BASELINES, STUDIES, Study
 from mgce.studies.plan import Plan
 
 # By METHOD_VERSION: the instance, concept and collaborative loss of the run below, in its first and its last epoch.
@@ -60,6 +62,27 @@ def test_a_line_stands_for_the_same_run_alone(left, monkeypatch):
     assert left({"wide_head": True}) == left({"readout": "kmeans"}) == left(per_class=11) == left(split_seed=1) == 1
     monkeypatch.setattr(key, "METHOD_VERSION", 2)
     assert left() == 1
+
+
+def test_the_lines_that_a_release_wrote_are_found(tmp_path):
+    """Seed 0 of the study `main` on CUB, as 8e55f31 committed it. The warm-up and the teacher were its defaults."""
+    stored = ledger.Ledger(Path(__file__).with_name("released_runs.jsonl"))
+    (images,) = {entry["images"] for entry in stored.entries.values()}
+
+    def found(**settings):
+        plan = Plan([], [], None, tmp_path, backbone="dino-b16", k=14, epochs=12, device="cpu", **settings)
+        variants = [*BASELINES.values(), {}, {"known_k": True}]
+        return [stored.find(key.run_key(plan.config("cub", variant, 0, 200), images)) for variant in variants]
+
+    entries = found(lr_warmup=3, teacher_epochs=2)
+    assert all(entries)
+    assert {entry["run"] for entry in entries} == {entry["run"] for entry in stored.entries.values()}
+    assert {entry["config"]["epochs"] for entry in found() if entry} == {0}  # other defaults train another network
+
+
+def test_images_have_the_fingerprint_that_a_release_gave_them(tmp_path):
+    """8e55f31 gave this to ten images of each class of Fashion-MNIST, which was its demo."""
+    assert Plan([], ["fashion"], None, tmp_path, per_class=10).datasets["fashion"].fingerprint == "17d46d99062f8b7f"
 
 
 def test_a_damaged_ledger_is_named(left, tmp_path):
