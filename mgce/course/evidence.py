@@ -5,10 +5,11 @@ from pathlib import Path
 import pandas as pd
 from IPython.display import display
 
-from mgce.course.lesson import note, plain
-from mgce.studies.catalogue import about, shown
+from mgce.course.lesson import note
+from mgce.studies.catalogue import about
 from mgce.studies.plots import plot_quoted, plot_study
-from mgce.studies.results import PAPERS_SETTING, load, load_study, quoted
+from mgce.studies.results import PAPERS_SETTING, load, load_study, quoted, quoted_for
+from mgce.studies.tables import as_markdown, beside
 from mgce.studies.verdicts import answers
 from mgce.viz.style import Plot, canvas
 
@@ -35,18 +36,12 @@ class Evidence:
         if (table := self.table(study)) is not None and (found := answers(about(study), table)):
             note("\n".join(f"- {question} **{answer}**" for question, answer in found.items()))
 
-    def compare(self, study: str, column: str = "all") -> None:
-        """Our means beside the paper's numbers, if it has some for this study and data set."""
-        ours, paper = self.table(study), quoted(study)
-        paper = paper[paper.dataset == self.dataset].set_index("variant")
-        if ours is None or paper.empty:
-            return
-        scale, digits = (1, 0) if column == "n_categories" else (100, 1)
-        lines = [f"| {about(study).axis} | Ours | Paper (quoted) |", "|---|--:|--:|"]
-        for name, mean in ours.groupby("variant", sort=False)[column].mean().items():
-            theirs = f"{scale * paper[column][name]:.{digits}f}" if name in paper.index else "–"
-            lines.append(f"| {plain(shown(str(name)))} | {scale * mean:.{digits}f} | {theirs} |")
-        note("\n".join([*lines, "", f"The paper's column is {PAPERS_SETTING}."]))
+    def compare(self, study: str) -> None:
+        """Our scores beside the paper's, if it has some for this study and data set."""
+        ours = self.table(study)
+        if ours is not None and len(paper := quoted_for(ours, [study])):
+            cells = beside(ours, paper, counts=about(study).plot == "counts")
+            note(f"{as_markdown(cells)}\nThe paper's columns are {PAPERS_SETTING}.")
 
     def quoted(self) -> Plot:
         """The paper's own main table."""
@@ -62,10 +57,8 @@ def came_apart(accuracy: pd.DataFrame) -> str:
         apart = curve[curve >= APART].index
         when = f"first reaches {APART:.0%} at epoch {apart[0]}" if len(apart) else f"never reaches {APART:.0%}"
         lines.append(f"- The {expert} expert goes from {curve.iloc[0]:.0%} to {curve.iloc[-1]:.0%}, and {when}.")
-    apart_at_last = (accuracy.iloc[-1] >= APART).sum()
-    answer = (
-        "Yes, for every expert." if apart_at_last == len(lines) else "For some experts." if apart_at_last else "No."
-    )
+    at_last = accuracy.iloc[-1] >= APART
+    answer = "Yes, for every expert." if at_last.all() else "For some experts." if at_last.any() else "No."
     return "\n".join([f"Do the three come apart, if that means {APART:.0%} accuracy? **{answer}**", "", *lines])
 
 

@@ -22,11 +22,14 @@ def confusion(data: Dataset, concepts: np.ndarray) -> pd.DataFrame:
 def most_confused(data: Dataset, concepts: np.ndarray) -> list[int]:
     """The three classes that share concepts most, summed over their three pairs."""
     table = confusion(data, concepts)
-    chance, best = table.to_numpy(float), (-1.0, [0, 1, 2])
+    chance = table.to_numpy(float)
+    trios = []
     for a, b in combinations(range(len(chance) - 1), 2):
-        c = b + 1 + int((chance[a] + chance[b])[b + 1 :].argmax())
-        best = max(best, (chance[a, b] + chance[a, c] + chance[b, c], [a, b, c]))
-    return table.index[best[1]].tolist()
+        with_both = chance[a] + chance[b]
+        c = b + 1 + int(with_both[b + 1 :].argmax())  # the best third among the later classes
+        trios.append((chance[a, b] + chance[a, c] + chance[b, c], [a, b, c]))
+    _, trio = max(trios, default=(0, [0, 1, 2]))
+    return table.index[trio].tolist()
 
 
 def case_classes(data: Dataset, concepts: np.ndarray, names: str | list[str] | None = None) -> list[int]:
@@ -52,7 +55,8 @@ def separation(data: Dataset, classes: list[int], concepts: np.ndarray) -> np.nd
 def case_counts(data: Dataset, classes: list[int], concepts: np.ndarray) -> dict[str, Any]:
     """A trace of these classes that names no image: how many of each lie in each concept. concepts [epochs, E, N]
 
-    It keeps every epoch up to the twentieth, then every fifth, and the last.
+    A state is [epoch, expert, number of concepts, accuracy on these classes, [concept, images] pairs per class].
+    Every epoch up to the twentieth has states, then every fifth, and the last.
     """
     last, apart = len(concepts) - 1, separation(data, classes, concepts)
     members = [(data.truth == c) & ~data.labelled for c in classes]

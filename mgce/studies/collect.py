@@ -53,13 +53,15 @@ def _row(cell: Cell, result: dict[str, Any], note: str) -> dict[str, Any]:
 
 
 def _measured(cell: Cell, entry: Entry, features: str | None) -> dict[str, Any]:
-    scores, run = entry["scores"][str(cell.readout)], {"seconds": entry["seconds"], "run": entry["run"]}
+    scores = entry["scores"][str(cell.readout)]
+    run = {"seconds": entry["seconds"], "run": entry["run"]}
     if features:
         return scores | run | {"source": f"the features in {Path(features).name}, clustered by {cell.readout.name}"}
     # Before training, a run is scored by its own clustering alone.
     frozen = {f"frozen_{name}": x if cell.readout.name == "infomap" else None for name, x in entry["frozen"].items()}
     setting = {name: (entry["config"] | entry["machine"]).get(name) for name in SETTING}
-    return scores | frozen | {"k": entry["k"]} | setting | {"backbone": Path(str(setting["backbone"])).name} | run
+    setting["backbone"] = Path(str(setting["backbone"])).name  # a weights file, without the user's folders
+    return scores | frozen | {"k": entry["k"]} | setting | run
 
 
 def _curve(cell: Cell, entry: Entry) -> pd.DataFrame:

@@ -37,12 +37,13 @@ def run_on_results(plan: "Plan") -> None:
     """Notebooks 7 and 8 on each data set of a finished batch, and notebook 6 if it has the case study's run."""
     course = {path.name[:2]: path for path in notebooks()}
     for dataset in plan.datasets:
+        folder = plan.out / dataset / "notebooks"
+        folder.mkdir(parents=True, exist_ok=True)
         parameters = {number: {"dataset": dataset, "results": plan.out} for number in ("07", "08")}
         if job := plan.case_run(dataset):
             run = plan.arguments(job)
-            source = {"dataset" if name == "name" else name: value for name, value in run["dataset"].items()}
-            parameters["06"] = source | run["cut"] | {"out": plan.out, "settings": run["settings"]}
-        (folder := plan.out / dataset / "notebooks").mkdir(parents=True, exist_ok=True)
+            run["dataset"]["dataset"] = run["dataset"].pop("name")  # as the notebook calls it
+            parameters["06"] = run["dataset"] | run["cut"] | {"out": plan.out, "settings": run["settings"]}
         for number, own in parameters.items():
             execute(course[number], folder / course[number].name, own, verbose=True)
 

@@ -40,10 +40,12 @@ def _check(name: str, study: Study) -> None:
     """Now, and not when the runs have ended."""
     if study.plot not in PLOTS:
         raise ValueError(f"study {name}: plot must be one of {', '.join(PLOTS)}, not {study.plot!r}")
-    try:
-        list(map(float, study.variants if study.plot == "sweep" else ()))
-    except ValueError as error:
-        raise ValueError(f"study {name}: a sweep's variants are named by numbers ({error})") from None
+    if study.plot == "sweep":
+        try:
+            for title in study.variants:
+                float(title)
+        except ValueError as error:
+            raise ValueError(f"study {name}: a sweep's variants are named by numbers ({error})") from None
     for question, pair in study.questions.items():
         if len(pair) != 2 or not set(pair) <= study.variants.keys():
             raise ValueError(f"study {name}: the question {question!r} must name two of its variants, not {pair}")

@@ -97,10 +97,12 @@ class Plan:
     ) -> None:
         if not 1 <= seeds <= MOST_SEEDS:
             raise ValueError(f"seeds is how many seeds to run, from 1 to {MOST_SEEDS}, not {seeds}")
-        for name in settings.keys() & BATCH_SETS:
-            raise ValueError(f"{name} cannot be given here: {BATCH_SETS[name]} sets it")
+        for name, setter in BATCH_SETS.items():
+            if name in settings:
+                raise ValueError(f"{name} cannot be given here: {setter} sets it")
         self.studies = find_studies(studies)
-        self.data, self.out = data and Path(data).expanduser().absolute(), Path(out).expanduser().absolute()
+        self.data = Path(data).expanduser().absolute() if data else None
+        self.out = Path(out).expanduser().absolute()
         self.seeds, self.settings, self.quick_paper = seeds, settings, quick_paper
         self.cut: dict[str, Any] = {"per_class": per_class, "class_share": class_share}
         self.download, self.remote, self.remote_gpu = download, remote or remote_gpu, remote_gpu
@@ -154,8 +156,9 @@ class Plan:
     def _is_default(self, dataset: str, variant: Variant, fingerprint: str) -> bool:
         """Whether the variant changes nothing of the batch's method or split. It may give K."""
         images, readout = self.datasets[dataset], readout_of(variant)
-        size = images.data.n_classes, len(images.data)
-        own, plain = (self.config(dataset, v, 0, *size) for v in (variant, {"known_k": readout.known_k}))
+        n_classes, n_images = images.data.n_classes, len(images.data)
+        own = self.config(dataset, variant, 0, n_classes, n_images)
+        plain = self.config(dataset, {"known_k": readout.known_k}, 0, n_classes, n_images)
         return readout.name == "infomap" and run_key(own, fingerprint) == run_key(plain, images.fingerprint)
 
     def _images(self, source: str | Path, variant: Variant) -> Images:
@@ -168,8 +171,11 @@ class Plan:
 
     def config(self, dataset: str, variant: Variant, seed: int, n_classes: int, n_images: int | None = None) -> Config:
         """The variant's settings beat the batch's, which beat --quick-paper's."""
-        variant, known = _on(dataset, variant), self.datasets.get(dataset)
-        preset = known.data.preset if known else dataset if dataset in PRESETS else None
+        variant = _on(dataset, variant)
+        if dataset in self.datasets:
+            preset = self.datasets[dataset].data.preset
+        else:  # not read yet
+            preset = dataset if dataset in PRESETS else None
         base = QUICK_PAPER | {"k": AUTHORS_K.get(str(preset), "auto")} if self.quick_paper else {}
         given = base | self.settings | variant | {"preset": preset, "seed": seed}
         request = {name: value for name, value in given.items() if name not in _NOT_SETTINGS}
@@ -180,8 +186,9 @@ class Plan:
             request["n_categories"] = n_classes
         if "features" in variant:
             request |= {"epochs": 0, "graph_on": "backbone"}
-        if self.remote_gpu:
-            request = {k: v for k, v in GPU_DEFAULTS.items() if k not in PRESETS.get(str(preset), {})} | request
+        if self.remote_gpu:  # as `resolve` would on that machine, where the preset beats a GPU's defaults
+            by_preset = PRESETS.get(str(preset), {})
+            request = {name: value for name, value in GPU_DEFAULTS.items() if name not in by_preset} | request
         if self.remote:  # only to plan with: `arguments` passes the device on as it was given
             request["device"] = "cpu"
         return resolve(request, n_images)
@@ -189,18 +196,19 @@ class Plan:
     def entry(self, job: Job) -> Entry | None:
         """The job's line in the ledger, if that has all that is wanted of it."""
         entry = self.ledgers[job.images.data.name].find(job.key)
-        if entry and all(str(readout) in entry["scores"] for readout in job.readouts):
-            return entry if "case" in entry or not job.case else None
-        return None
+        if not entry or (job.case and "case" not in entry):
+            return None
+        return entry if all(str(readout) in entry["scores"] for readout in job.readouts) else None
 
     def left(self) -> list[Job]:
         return [job for job in self.jobs.values() if not self.entry(job)]
 
     def case_run(self, dataset: str) -> Job | None:
         """The first seed's run of the case study, if its folder is at hand."""
-        jobs = (job for job in self.jobs.values() if job.case and job.images.data.name == dataset)
-        job = next((job for job in jobs if job.config.seed == 0), None)
-        return job if job and is_finished(self.folder(job)) else None
+        for (name, _), job in self.jobs.items():
+            if name == dataset and job.case and job.config.seed == 0 and is_finished(self.folder(job)):
+                return job
+        return None
 
     def studies_of(self, jobs: Iterable[Job]) -> set[str]:
         wanted = set(jobs)
@@ -238,6 +246,7 @@ class Plan:
 
 
 def _on(dataset: str, variant: Variant) -> Variant:
+    """With the settings that it has for this data set alone."""
     return variant | variant.get("on", {}).get(dataset, {})
 
 

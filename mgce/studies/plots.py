@@ -159,7 +159,8 @@ def plot_scores(table: pd.DataFrame) -> Plot:
 def plot_beside(table: pd.DataFrame) -> Plot:
     """All accuracy, ours and the paper's, row by row."""
     figure, ax = canvas(2.3 + 0.3 * table.variant.nunique())
-    paper, table = _percent(quoted_for(table)).set_index("variant")["all"], _percent(table)
+    paper = 100 * quoted_for(table).set_index("variant")["all"]
+    table = _percent(table)
     frozen = _draw_floor(ax.axvline, table)
     dots(ax, table, "all", OLD, 1)
     for row, name in enumerate(table.variant.unique()):
@@ -246,8 +247,7 @@ def plot_dynamics(table: pd.DataFrame, epochs: pd.DataFrame) -> Plot:
 def case_epochs(kept: ArrayLike) -> list[int]:
     """Of the epochs that a trace has, the few that Fig. 8 shows."""
     kept = np.unique(kept)
-    shares = (0, 0.1, 0.5, 1) if kept[-1] >= 100 else (0, 0.25, 1)
-    return sorted({int(kept[kept >= share * kept[-1]][0]) for share in shares})
+    return sorted({int(kept[kept >= share * kept[-1]][0]) for share in (0, 0.2, 1)})
 
 
 def plot_case(table: pd.DataFrame, concepts: pd.DataFrame) -> Plot:
@@ -296,10 +296,13 @@ def _experts_bars(axes: Sequence[Axes], state: pd.DataFrame) -> None:
 
 
 def _concept_bars(ax: Axes, rows: pd.DataFrame, classes: list[str]) -> None:
-    order = list(dict.fromkeys(rows[rows.concept >= 0].sort_values("images", ascending=False, kind="stable").concept))
+    """A bar per class, cut by concept. The concept with the largest piece is A, and outliers (-1) have no letter."""
+    rows = rows.sort_values("images", ascending=False, kind="stable")
+    order = rows.concept[rows.concept >= 0].unique().tolist()
     for place, name in enumerate(classes):
-        own = rows[rows["class"] == name].sort_values("images", ascending=False, kind="stable")
-        numbers, shares = [order.index(c) if c >= 0 else -1 for c in own.concept], own.images / own.images.sum()
+        own = rows[rows["class"] == name]
+        numbers = [order.index(c) if c >= 0 else -1 for c in own.concept]
+        shares = own.images / own.images.sum()
         starts = shares.cumsum() - shares
         ax.barh(place, shares, left=starts, color=cluster_colours(numbers), edgecolor="white")
         for number, middle, share in zip(numbers, starts + shares / 2, shares, strict=True):

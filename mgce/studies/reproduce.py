@@ -11,6 +11,7 @@ import pandas as pd
 from mgce.machine.progress import bar, say
 from mgce.studies import batch
 from mgce.studies.case import ROLES, case_classes
+from mgce.studies.catalogue import Study
 from mgce.studies.collect import collect
 from mgce.studies.ledger import entry_file
 from mgce.studies.plan import Job, Plan
@@ -102,23 +103,25 @@ def run_studies(plan: Plan, executor: batch.Executor, failures: list[str]) -> It
                 failures.append(f"{job.images.data.name}, seed {job.config.seed}, {job.title}: {problem}")
                 say(f"FAILED {failures[-1]}", True)
             progress.update()
-            before, busy = busy, plan.studies_of(waiting.values())
-            yield from sorted(before - busy)
+            still_busy = plan.studies_of(waiting.values())
+            yield from sorted(busy - still_busy)
+            busy = still_busy
 
 
 def _record(plan: Plan, job: Job, folder: Path) -> str | None:
-    """Enter a finished run in the ledger -> what went wrong, if anything"""
+    """Enter a finished run in the ledger, and return what went wrong, if anything."""
     plan.ledgers[job.images.data.name].add(json.loads(entry_file(folder).read_bytes()))
     return None if plan.entry(job) else "its images or its code changed while the batch ran"
 
 
 def write_study(plan: Plan, name: str, note: str = "", bare: bool = False) -> pd.DataFrame:
-    """Its CSV files and figure for each data set, and its page for all of them -> its rows"""
-    study, figures, written = plan.studies[name], plan.out / "figures", []
+    """Write a study's CSV files and figure for each data set, and its page for all of them. It returns the rows."""
+    study, written = plan.studies[name], []
     for dataset in plan.datasets:
         if not (tables := collect(plan, name, dataset, note)):
             continue
-        (folder := figures / dataset).mkdir(parents=True, exist_ok=True)
+        folder = plan.out / "figures" / dataset
+        folder.mkdir(parents=True, exist_ok=True)
         for file, table in tables.items():
             table.to_csv(folder / f"{file}.csv", index=False)
         plot_study(name, tables, study).save(folder / name, bare)
@@ -127,18 +130,22 @@ def write_study(plan: Plan, name: str, note: str = "", bare: bool = False) -> pd
         written.append(tables[name])
     if not written:
         return pd.DataFrame()
-
-    every = load(name, plan.out)  # with the data sets of earlier commands
-    notes = dict.fromkeys(f"{line.rstrip('.')}." for table in every.values() for line in footer(study, table))
-    verdicts = [
-        f"{dataset}: " * (len(every) > 1) + f"{question} {answer}"
-        for dataset, table in every.items()
-        for question, answer in answers(study, table).items()
-    ]
-    for suffix, text in pages(cells_of(study, pd.concat(every.values())), study.heading, list(notes), verdicts).items():
-        (figures / f"{name}{suffix}").write_text(text, "utf-8")
-    say(f"wrote {figures / name}.md and .tex, and each data set's {name}.csv, .png and .pdf", True)
+    write_page(name, study, plan.out)
+    say(f"wrote {plan.out / 'figures' / name}.md and .tex, and each data set's {name}.csv, .png and .pdf", True)
     return pd.concat(written, ignore_index=True)
+
+
+def write_page(name: str, study: Study, out: Path) -> None:
+    """STUDY.md and STUDY.tex, from the CSV file of every data set under `out`, also one that another command ran."""
+    tables = load(name, out)
+    notes, verdicts = [], []
+    for dataset, table in tables.items():
+        notes += [f"{line.rstrip('.')}." for line in footer(study, table)]
+        prefix = f"{dataset}: " if len(tables) > 1 else ""
+        verdicts += [f"{prefix}{question} {answer}" for question, answer in answers(study, table).items()]
+    cells = cells_of(study, pd.concat(tables.values()))
+    for suffix, text in pages(cells, study.heading, list(dict.fromkeys(notes)), verdicts).items():
+        (out / "figures" / f"{name}{suffix}").write_text(text, "utf-8")
 
 
 def _case_with_images(plan: Plan, dataset: str) -> Plot | None:

@@ -1,5 +1,6 @@
 """Reading the studies' tables back: a batch's, those that come with mgce, and the paper's own."""
 
+from collections.abc import Sequence
 from glob import escape
 from pathlib import Path
 
@@ -44,7 +45,7 @@ def quoted(study: str) -> pd.DataFrame:
     return rows.dropna(axis=1, how="all") if len(rows) else rows
 
 
-def quoted_for(table: pd.DataFrame) -> pd.DataFrame:
-    """The paper's accuracies for those data sets and variants of a table that it has too."""
-    paper = pd.concat([quoted("main"), quoted("components")])
+def quoted_for(table: pd.DataFrame, studies: Sequence[str] = ("main", "components")) -> pd.DataFrame:
+    """The paper's rows for those data sets and variants of a table that it has too."""
+    paper = pd.concat(map(quoted, studies))
     return paper.merge(table[["dataset", "variant"]].drop_duplicates())

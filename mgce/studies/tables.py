@@ -29,17 +29,28 @@ def summary(table: pd.DataFrame, counts: bool = False) -> pd.DataFrame:
         (dataset, head): rows.groupby("variant")[score].agg(_cell, 1 if score == "n_categories" else 100)
         for dataset, rows in table.groupby("dataset", sort=False)
         for score, head in heads.items()
+        if score in rows
     }
     return pd.DataFrame(columns).reindex(table.variant.unique()).fillna("–")
 
 
 def markdown(table: pd.DataFrame, counts: bool = False) -> str:
-    return _as_markdown(summary(table, counts))
+    return as_markdown(summary(table, counts))
 
 
 def latex(table: pd.DataFrame, counts: bool = False) -> str:
     """A tabular environment. It needs the package booktabs."""
     return _as_latex(summary(table, counts))
+
+
+def beside(table: pd.DataFrame, paper: pd.DataFrame, counts: bool = False) -> pd.DataFrame:
+    """A summary of our table, and then columns with the paper's numbers for the same rows."""
+    several = table.dataset.nunique() > 1
+    parts = []
+    for whose, rows in (("Ours", table), ("Paper (quoted)", paper)):
+        if len(rows):
+            parts.append(summary(rows.assign(dataset=f"{whose}, " + rows.dataset if several else f"{whose}:"), counts))
+    return pd.concat(parts, axis=1).fillna("–")
 
 
 def floor(table: pd.DataFrame) -> pd.DataFrame:
@@ -48,13 +59,13 @@ def floor(table: pd.DataFrame) -> pd.DataFrame:
     They are those of the default method, so that all studies of a batch have one floor. A study without it takes
     the variant that starts best.
     """
-    if "frozen_all" not in table or (table.epochs == 0).any():
+    if "frozen_all" not in table or table.frozen_all.isna().all() or (table.epochs == 0).any():
         return table[:0]
     if "default" in table and table.default.any():
         table = table[table.default]
-    scores = table.filter(regex="^frozen_").rename(columns=lambda name: name.removeprefix("frozen_"))
-    frozen = pd.concat([table[["dataset", "variant"]], scores], axis=1).dropna(subset="all")
-    return frozen[frozen.variant == frozen.groupby("variant")["all"].mean().idxmax()] if len(frozen) else frozen
+    best = table.groupby("variant").frozen_all.mean().idxmax()
+    before = table[table.variant == best].filter(regex="^(dataset|variant|frozen_.*)$")
+    return before.rename(columns=lambda name: name.removeprefix("frozen_"))
 
 
 def _cell(values: pd.Series, scale: int) -> str:
@@ -66,7 +77,7 @@ def _as_text(text: object) -> str:
     return re.sub(r"([\\|<>*_`\[\]$&])", r"\\\1", " ".join(str(text).split()))
 
 
-def _as_markdown(cells: pd.DataFrame) -> str:
+def as_markdown(cells: pd.DataFrame) -> str:
     def line(*texts: object) -> str:
         return "| " + " | ".join(map(_as_text, texts)) + " |"
 
@@ -89,7 +100,7 @@ def _escape(text: object) -> str:
 
 def pages(cells: pd.DataFrame, title: str, notes: list[str], answers: Iterable[str] = ()) -> dict[str, str]:
     """By suffix, the files STUDY.md and STUDY.tex: a summary under its title, and what it was measured on."""
-    blocks = [f"### {_as_text(title)}\n", _as_markdown(cells), *(f"{_as_text(note)}\n" for note in notes)]
+    blocks = [f"### {_as_text(title)}\n", as_markdown(cells), *(f"{_as_text(note)}\n" for note in notes)]
     blocks.append("".join(f"- {_as_text(answer)}\n" for answer in answers))
     caption = _escape(" ".join([f"{title}.", *notes]))
     return {
@@ -108,6 +119,5 @@ def cells_of(study: Study, table: pd.DataFrame) -> pd.DataFrame:
         columns = {name: counts.loc[name].map("{:,.0f}".format, "ignore") for name in table.dataset.unique()}
         return pd.concat(columns, axis=1).astype(object).fillna("–")
     if study.plot == "beside":
-        paper = quoted_for(table)
-        table = pd.concat([table, paper.assign(dataset=paper.dataset + ", paper (quoted):")])
+        return beside(table, quoted_for(table))
     return summary(table, study.plot == "counts").rename_axis(study.axis)

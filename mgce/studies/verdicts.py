@@ -19,7 +19,7 @@ def verdict(table: pd.DataFrame, variant: str, other: str, column: str = "all") 
     """The answer to "does `variant` score higher than `other`?", in points of accuracy."""
     gap, margin = (100 * x for x in difference(table, variant, other, column))
     if math.isnan(margin):
-        return f"Not shown: one seed gives a gap of {gap:+.1f} points."
+        return f"Not shown: at the one seed that both have, the gap is {gap:+.1f} points."
     if gap > margin:
         return f"Yes, by {gap:.1f} points (95% interval {gap - margin:.1f} to {gap + margin:.1f})."
     if gap < -margin:

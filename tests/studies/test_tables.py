@@ -44,7 +44,7 @@ def test_a_difference_is_paired_by_seed():
         ([0.44, 0.45, 0.46], "No, that is worse by 5.0 points (95% interval 2.5 to 7.5)."),
         ([0.50, 0.51, 0.52], "Not shown: the gap is +1.0 points (95% interval -1.5 to +3.5)."),
         ([0.5, 0.5, 0.5], "Not shown: the gap is +0.0 points (95% interval +0.0 to +0.0)."),
-        ([0.9], "Not shown: one seed gives a gap of +40.0 points."),
+        ([0.9], "Not shown: at the one seed that both have, the gap is +40.0 points."),
     ],
 )
 def test_a_verdict(scores, said):
@@ -73,9 +73,12 @@ def test_the_papers_numbers_stand_beside_ours_and_are_marked():
     table = pd.concat([rows("MGCE, K given", [0.5, 0.7], "cub"), rows("Mine", [0.4], "cub")], ignore_index=True)
     study = Study("Mine", None, {}, "beside")
     assert cells_of(study, table).xs("All", axis=1, level=1)[1:].to_dict("index") == {
-        "MGCE, K given": {"cub": "60.0 ± 14.1", "cub, paper (quoted):": "70.4"},
-        "Mine": {"cub": "40.0", "cub, paper (quoted):": "–"},
+        "MGCE, K given": {"Ours:": "60.0 ± 14.1", "Paper (quoted):": "70.4"},
+        "Mine": {"Ours:": "40.0", "Paper (quoted):": "–"},
     }
+    with_cars = cells_of(study, pd.concat([table, rows("MGCE, K given", [0.3], "cars")], ignore_index=True))
+    assert with_cars.loc["MGCE, K given", ("Paper (quoted), cars", "All")] == "61.5"
+    assert cells_of(study, rows("Mine", [0.4])).columns.unique(0).tolist() == ["Ours:"]
     said = plot_study("mine", {"mine": table}, study).get_supxlabel()
     assert "Ours: cub" in said and "5 epochs" in said and "Paper: quoted" in said and "200 epochs" in said
 
