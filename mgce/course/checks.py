@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import torch
 import torch.nn.functional as F
+from scipy.special import softmax
 from torch import Tensor
 
 from mgce import losses
@@ -31,6 +32,8 @@ def expect(case: str, got: Any, right: Any, *mistakes: tuple[Any, str]) -> None:
     got, right = _numbers(got), _numbers(right)
     if got.shape != right.shape:
         raise AssertionError(f"For {case}, the answer has the shape {right.shape}, and yours has {got.shape}.")
+    if np.isnan(got).any():
+        raise AssertionError(f"For {case}, your answer holds NaN. Look for -inf times 0, or a mean of nothing.")
     if not np.allclose(got, right, atol=1e-4):
         advice = next((text for answer, text in mistakes if np.allclose(got, _numbers(answer), atol=1e-4)), "")
         values = f"is {right.round(3).tolist()}, not {got.round(3).tolist()}" if right.size < 20 else "differs"
@@ -60,6 +63,7 @@ def _slips(n_rows: int) -> list[tuple[float, str]]:
         (log(e**TAU + 2) - TAU, "You multiplied by the temperature, where the equation divides."),
         (log(2) - 2, "You left the right answer out of the denominator, which runs over all candidates."),
         (log(2 * e**2 + 2) - 2, "You counted the image itself among its negatives."),
+        (log(np.exp(softmax([2, 0, 0])).sum()) - e**-PICKED, "You took the softmax twice: cross_entropy takes logits."),
         (log(e**2 + 3) - 2, "A logit of 0 still weighs exp(0) = 1. To leave a candidate out, set it to -inf."),
     ]
 
@@ -70,7 +74,7 @@ def check_accuracy(accuracy: Callable) -> None:
         expect(f"truth {truth} and clusters {clusters}, where class 0 is old", got, right, *mistakes)
 
     unmatched = [0, 0, 0], "A cluster's number means nothing: find the pairing with the *most* hits."
-    score([0, 0, 1, 1], [1, 1, 0, 0], [1, 1, 1], unmatched)
+    score([0, 0, 1, 1], [1, 1, 0, 0], [1, 1, 1], unmatched, ([100] * 3, "Give shares from 0 to 1, and not per cent."))
     purity = [1, 1, 1], "Two clusters took the same class. That is purity: here the pairing is one to one."
     mean = [3 / 4, 1 / 2, 1], "All counts images, and is not the mean of Old and New."
     score([0, 0, 0, 0, 1, 1], [0, 0, 1, 1, 2, 2], [4 / 6, 1 / 2, 1], purity, mean)
@@ -87,7 +91,7 @@ def check_accuracy(accuracy: Callable) -> None:
 def check_graph(eq_7: Callable, eq_9: Callable) -> None:
     s = np.array([[10, 3, 8, 9, 5], [3, 10, 2, 7, 1], [8, 2, 10, 6, 4], [9, 7, 6, 10, 7.5], [5, 1, 4, 7.5, 10]]) / 10
     a = eq_7(s.copy(), np.array([0, 0, 1, -1, -1]), 0.6)
-    expect("five images", a, np.zeros((5, 5)) if np.shape(a) != (5, 5) else a)
+    expect("five images", a, a if np.shape(a) == s.shape else s)  # the shape alone
 
     def edge(i: int, j: int, right: float, *mistakes: tuple[Any, str]) -> None:
         expect(f"the labels [0, 0, 1, -1, -1], δ = 0.6 and s[{i}, {j}] = {s[i, j]}", a[i, j], right, *mistakes)
@@ -105,11 +109,13 @@ def check_graph(eq_7: Callable, eq_9: Callable) -> None:
         (0, "δ does not apply to labelled classmates."),
     )  # fmt: skip
     edge(0, 0, 0, (0.9, "An image has no edge to itself."), (1, "An image has no edge to itself."))
+    direction = "Edges have a direction: each row keeps its own nearest, and no others."
     expect(
         f"k = 3, the similarities {s[0].tolist()} and the weights 1 - s", eq_9(1 - s, s.copy(), 3)[0],
         [0, 0, 0.2, 0.1, 0],
         ([0, 0, 0.2, 0.1, 0.5], "k counts the image itself, so k - 1 edges are left."),
         ([0, 0.7, 0.2, 0, 0.5], "The nearest are those with the largest similarity s, whatever their weights are."),
+        ([0, 0.7, 0.2, 0.1, 0.5], direction),
         ([0, 0, 0.8, 0.9, 0], "An edge that is kept keeps its weight from Eq. 7."),
     )  # fmt: skip
     x, y = _random(30)[0].numpy(), np.arange(30) % 4 - 1
@@ -117,7 +123,7 @@ def check_graph(eq_7: Callable, eq_9: Callable) -> None:
     dense[graph.source, graph.target] = graph.weight
     got = eq_9(eq_7(x @ x.T, y, 0.4), x @ x.T, 8)
     both_ways = np.maximum(dense, dense.T), np.minimum(dense, dense.T), (got + got.T) / 2
-    expect(RANDOM, got, dense, *((both, "Edges have a direction: each row keeps its own.") for both in both_ways))
+    expect(RANDOM, got, dense, *((both, direction) for both in both_ways))
     print("Right.")
 
 
@@ -161,7 +167,10 @@ def check_concepts(eq_11: Callable, eq_12: Callable) -> None:
     loss("ab", [0, 1], PICKED, *_slips(2))
     loss("a", [1], PICKED + 2, (PICKED, "The right answer is the image's own concept, and not its nearest prototype."))
     outlier = "An outlier, -1, has no concept: leave it out. As an index, -1 is the last prototype."
-    loss("ab", [0, -1], PICKED, (PICKED + 1, outlier), (PICKED / 2, "The mean is over the images with a concept."))
+    try:
+        loss("ab", [0, -1], PICKED, (PICKED + 1, outlier), (PICKED / 2, "The mean is over the images with a concept."))
+    except (IndexError, RuntimeError) as error:  # as cross_entropy and gather refuse -1
+        raise AssertionError(outlier) from error
 
     a, b, c = _vectors("abc")[:, None]
     once = F.normalize(a + 3 * b)
@@ -189,7 +198,7 @@ def check_collaboration(translate: Callable, eq_19: Callable) -> None:
     expect(
         "v = [a, a], mu_r = [a, b, c], mu_1 = [b, c, a] and τ = 0.5",
         translate(v, _vectors("abc"), _vectors("bca"), TAU), soft(moved(soft(v))),
-        (moved(soft(v)), "Eq. 18 gives mean cosines, and so needs a softmax of its own, as Eq. 17 does."),
+        (moved(soft(v)), "You took one softmax. Eq. 17 has one before the translation, and Eq. 18 one after it."),
         (soft(moved(moved(soft(v)))), "Your M is transposed: a row is expert r's concept, and a column the base's."),
         (torch.full((2, 3), 1 / 2), "A softmax runs over the concepts, and yours ran over the images."),
         *((soft(moved(soft(v, first)), second), temperature) for first, second in ((1, 1), (1, TAU), (TAU, 1))),
@@ -206,8 +215,7 @@ def check_collaboration(translate: Callable, eq_19: Callable) -> None:
     )  # fmt: skip
     v, mu_r, mu_1 = _random(4, 6, 3)
     p, q = soft(v @ mu_1.T), soft(losses.align(soft(v @ mu_r.T), mu_r, mu_1))
-    skipped = soft(losses.align(v @ mu_r.T, mu_r, mu_1)), "Eq. 17's softmax comes before the translation."
-    expect(RANDOM, translate(v, mu_r, mu_1, TAU), q, skipped)
+    expect(RANDOM, translate(v, mu_r, mu_1, TAU), q)
     expect(RANDOM, eq_19(p, q), losses.symmetric_kl(p.log(), q.log()).mean())
     print("Right.")
 
@@ -222,9 +230,11 @@ def check_inference(without_k: Callable, with_k: Callable) -> None:
     got = without_k(np.array([0, 0, 0, 1, 1, 2]), 2)
     at_size = [0, 0, 0, -1, -1, -1], "A cluster of exactly min_size images stays."
     expect("the clusters [0, 0, 0, 1, 1, 2] and min_size 2", got, [0, 0, 0, 1, 1, -1], at_size)
-    merge([1, 2], [0, 90], 3, [0, 1], ([0, 0], "With fewer than K clusters, nothing is merged."))
+    for count in (2, 3):
+        merge([1, 2], [0, 90], count, [0, 1], ([0, 0], "With K clusters or fewer, nothing is merged."))
+    smallest = [0, 1, 1], "The smallest cluster moves, and not the largest or the closest pair."
+    merge([1, 2, 3], [0, 80, 90], 2, [0, 0, 1], smallest)
     merge([1, 2, 5], [0, 20, 60], 2, [0, 0, 1], ([0, 1, 0], "It joins by the mean cosine, and not by a sum or a size."))
-    merge([1, 2, 3], [0, 80, 90], 2, [0, 0, 1], ([0, 1, 1], "The smallest cluster moves, and not the closest pair."))
     stale = [0, 0, 0, 1], "A merge makes a cluster larger, so count the sizes again before the next."
     merge([2, 3, 4, 6], [0, 10, 80, 120], 2, [0, 0, 1, 1], stale, ([0, 0, 1, 2], "Go on until K clusters are left."))
     z, clusters = _random(63)[0].numpy(), np.repeat(range(6), [1, 2, 4, 8, 16, 32])
@@ -239,15 +249,19 @@ def _renumbered(clusters: np.ndarray | None) -> np.ndarray | None:
 
 
 def check_loss(eq_1: Callable) -> None:
-    (h,), y = _random(16), torch.arange(16) % 4 - 1
+    h, y = _random(16)[0].requires_grad_(), torch.arange(16) % 4 - 1
     views, labels = losses.self_supervised_contrastive(h, 1), losses.supervised_contrastive(h, y, 0.1)
     expect(
         "a random batch, λ = 0.25, τu = 1 and τl = 0.1 (notebook 3 checks each term)",
-        got := eq_1(h.requires_grad_(), y, 0.25, 1, 0.1), 0.75 * views + 0.25 * labels,
+        got := eq_1(h, y, 0.25, 1, 0.1), 0.75 * views + 0.25 * labels,
         (0.25 * views + 0.75 * labels, "λ weighs the labels' term, and 1 - λ the views'."),
         (views + 0.25 * labels, "You left out the factor 1 - λ."),
         (losses.contrastive_loss(h, y, 0.25, 0.1, 1), "You swapped the temperatures."),
     )  # fmt: skip
     assert getattr(got, "requires_grad", False), "The number is right, but has no gradient: keep it a tensor."
-    assert torch.autograd.grad(got, h)[0].isfinite().all(), "The gradient is NaN: never multiply -inf by 0."
+    (yours,), (right,) = (torch.autograd.grad(loss, h) for loss in (got, 0.75 * views + 0.25 * labels))
+    assert yours.isfinite().all(), "The gradient is NaN: never multiply -inf by 0."
+    gap = yours - right
+    gap -= (gap * h).sum(1, keepdim=True) * h  # its part along h, which a harmless second normalize would change
+    assert gap.abs().max() < 1e-4, "The number is right, but part of its gradient is lost: look for item or detach."
     print("Right.")
