@@ -137,12 +137,6 @@ def shared_with_neighbours(data: Dataset, z: np.ndarray) -> pd.Series:
     return traits.apply(lambda trait: (trait.to_numpy()[neighbours] == trait.to_numpy()[:, None]).mean())
 
 
-def history(model: MGCE) -> pd.DataFrame:
-    """A run's history, with the frozen features as epoch 0."""
-    frozen = {name.removeprefix("frozen_"): x for name, x in model.metrics_.items() if name.startswith("frozen_")}
-    return pd.DataFrame([{"epoch": 0, **frozen}, *model.history_.to_dict("records")])
-
-
 @torch.no_grad()
 def expert_state(model: MGCE) -> tuple[Tensor, Tensor, Tensor]:
     """After the last epoch: the projections v [E, N, D], and the memory mu [E, C, D], live [E, C]."""

@@ -14,20 +14,15 @@ LAPTOP = {"width": 1366, "height": 768}
 def test_a_notebook_on_a_laptops_screen(tmp_path, tiny):
     content = nbformat.read(notebooks()[1], 4)
     (parameters,) = (cell for cell in content.cells if "parameters" in cell.metadata.get("tags", []))
-    parameters.source += f"\nper_class, image_size, backbone = 10, 32, {tiny['backbone']!r}"
+    parameters.source += f"\ndataset, per_class, image_size, backbone = 'fashion', 10, 32, {tiny['backbone']!r}"
 
     with jupyterlab(tmp_path) as address, sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET).new_page(viewport=LAPTOP)
         page.set_default_timeout(120_000)
         run_all_cells(page, address, tmp_path, content)
 
-        # A block of the package's code is as high as its lines, so none of them is broken.
-        blocks = page.locator(".jp-OutputArea-output .highlight pre").all()
-        assert len(blocks) == 3
-        for block in blocks:
-            line = float(block.evaluate("pre => getComputedStyle(pre).lineHeight").removesuffix("px"))
-            assert block.bounding_box()["height"] < (block.text_content().count("\n") + 2) * line
-        assert not page.locator(".jp-OutputArea-output", has_text="the best single move").count()  # a solution's answer
+        expect(page.get_by_text("Right.", exact=True)).to_be_visible()
+        assert not page.locator(".jp-OutputArea-output", has_text="the best single move").count()  # an answer
 
         widget = page.locator(".widget-vbox", has=page.locator("img.widget-image")).first
         picture = widget.locator("img.widget-image")

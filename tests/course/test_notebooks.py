@@ -1,142 +1,87 @@
-"""Notebooks 1 to 9, with their solutions and widgets. They run in this process, which saves a kernel's imports each.
-
-test_course.py runs some through papermill, and test_lab.py one in JupyterLab. Notebook 10 has its own tests.
-"""
+"""Notebooks 1 to 8, with their answers and widgets, on a tiny backbone. The later ones have tests of their own."""
 
 import ast
 import re
-from collections import defaultdict
-from itertools import product
 from pathlib import Path
 
-import ipywidgets
-import nbformat
 import numpy as np
 import pytest
+from lessons import call_answers, code_cells, notebook_file, run_all, run_cells, tagged, use_widgets
 from PIL import Image
 
 from mgce import load_dataset
 from mgce.course import lesson as lesson_module
+from mgce.course.files import copy_notebooks
+from mgce.data.split_options import SPLIT_OPTIONS
 from mgce.studies.execute import notebooks, parameter_names
 from mgce.viz.style import Plot
-from mgce.viz.widgets import Explorer
 
-SHARED = {"dataset", "data", "backbone", "image_size", "epochs", "seed", "out", "per_class"}
-SPLIT = {"known", "known_share", "label_share", "test_share", "split_seed"}
+SHARED = {"dataset", "data", "backbone", "image_size", "epochs", "seed", "out", "per_class", *SPLIT_OPTIONS}
 
-
-def each(chosen):
-    return pytest.mark.parametrize("notebook", chosen, ids=lambda path: path.stem)
+pytestmark = pytest.mark.filterwarnings("ignore:an expert found fewer")  # as a backbone at random weights may
 
 
-def tagged(cell, tag):
-    return tag in cell.metadata.get("tags", [])
-
-
-def code_cells(notebook):
-    return [cell for cell in nbformat.read(notebook, 4).cells if cell.cell_type == "code"]
-
-
-def run_all(notebook, parameters):
-    """Its variables, after Run All and then each solution."""
-    variables = {}
-    for number, cell in enumerate(code_cells(notebook)):
-        exec(compile(cell.source, f"{notebook.name}, code cell {number}", "exec"), variables)
-        if tagged(cell, "parameters"):
-            variables |= parameters
-    answers = [name for name in variables if re.fullmatch(r"(answer|solution)_\d", name)]
-    for name in reversed(answers):  # so that none can lean on the one before
-        variables[name]()
-    return variables
-
-
-def menu_combinations(widget):
-    """Every one. Menus of the same options, as three classes are, move together: all equal, and all different."""
-    alike = defaultdict(list)
-    for name, control in widget.controls.items():
-        if isinstance(control, ipywidgets.Dropdown | ipywidgets.Checkbox):
-            options = getattr(control, "options", (False, True))
-            alike[tuple(option[1] if isinstance(option, tuple) else option for option in options)].append(name)
-    choices = [
-        [
-            {name: values[(first + step * i) % len(values)] for i, name in enumerate(names)}
-            for first in range(len(values))
-            for step in range(min(len(names), 2))
-        ]
-        for values, names in alike.items()
-    ]
-    return [{name: value for part in parts for name, value in part.items()} for parts in product(*choices)]
-
-
-def use(widget):
-    """Every combination of its menus, and each control's two ends. A control lets the widget's exception through."""
-    for combination in menu_combinations(widget):
-        assert widget.draw(**{name: control.value for name, control in widget.controls.items()} | combination).axes
-    pictures = {bytes(widget.picture.value)}
-    for control in widget.controls.values():
-        for value in (0, len(control.options) - 1) if hasattr(control, "options") else (not control.value,):
-            setattr(control, "index" if hasattr(control, "options") else "value", value)
-            pictures.add(bytes(widget.picture.value))
-    assert len(pictures) > 1
-
-
-@pytest.fixture
+@pytest.fixture(autouse=True)
 def notes(monkeypatch):
-    """The prose that the notebook writes from its numbers. Figures are drawn small, for speed."""
+    """The prose that a notebook writes from its numbers. Figures are drawn small, for speed."""
     shown = []
     monkeypatch.setattr(lesson_module, "display", lambda x, **_: shown.extend([x.data] if hasattr(x, "data") else []))
     monkeypatch.setattr(Plot, "save", lambda figure, stem: Path(f"{stem}.png").write_bytes(figure.png(40)))
-    return shown
-
-
-@each(notebooks()[:8])
-def test_a_notebook_its_solutions_and_its_widgets_run(notebook, small_demo, notes):
-    finished = {file: file.stat().st_mtime_ns for file in small_demo["out"].glob("*/*/metrics.json")}
-    variables = run_all(notebook, small_demo if "epochs" in parameter_names(notebook) else {})
-    widgets = [x for x in variables.values() if isinstance(x, Explorer)]
-    assert widgets
-    for widget in widgets:
-        use(widget)
-    assert notes
-    assert not [text for text in notes if re.search(r"\b(nan|None)\b", text)]
-    assert all(file.stat().st_mtime_ns == then for file, then in finished.items())  # it loaded what others had trained
-
-
-def test_notebook_9_goes_on_with_a_review_even_after_a_photograph_is_added(small_demo, notes, tmp_path):
-    parameters = small_demo | {"out": tmp_path, "trust": False}
-    first = run_all(notebooks()[8], parameters)
-    assert not (first["run"] / "review.jsonl").exists()
-    first["workbench"].review.junk(path := first["free"].path.iloc[0])
-    Image.open(first["folder"] / path).rotate(90).save(first["folder"] / "added.png")
-    second = run_all(notebooks()[8], parameters)
-    assert second["run"] != first["run"]
-    assert second["workbench"].review.table.query("status == 'junk'").path.tolist() == [path]
+    yield shown
+    assert not [text for text in shown if re.search(r"\b(nan|None)\b", text)]
 
 
 @pytest.fixture(scope="module")
-def own_folder(tmp_path_factory, tiny):
-    """Four of the demo's classes as files, under names that are awkward in a format string, a figure and Markdown."""
-    demo, root = load_dataset("demo"), tmp_path_factory.mktemp("own")
+def small(tiny, tmp_path_factory):
+    """Parameters under which the notebooks share their runs."""
+    return {"backbone": tiny["backbone"], "image_size": 32, "epochs": 1, "out": tmp_path_factory.mktemp("course")}
+
+
+@pytest.mark.parametrize("number", range(1, 6))
+def test_a_students_copy_stops_at_each_unwritten_function_and_runs_with_the_solutions(number, small, tmp_path, capsys):
+    copy_notebooks(tmp_path, student=True)
+    students, teachers = code_cells(tmp_path / notebook_file(number).name), code_cells(notebook_file(number))
+    variables, n_checks = {"__name__": "__main__"}, 0
+    for i, cell in enumerate(students):
+        if tagged(cell, "check"):
+            with pytest.raises(NotImplementedError):
+                exec(cell.source, variables)
+            exec(teachers[i - 1].source, variables)
+            n_checks += 1
+        run_cells([teachers[i] if tagged(cell, "answer") else cell], small | {"per_class": 10}, variables)
+    assert capsys.readouterr().out.count("Right.") == n_checks > 0
+    call_answers(variables)
+    assert use_widgets(variables)
+
+
+@pytest.mark.parametrize("number", [6, 7, 8])
+def test_a_notebook_of_studies_runs(number, small):
+    assert use_widgets(run_all(notebook_file(number), small | {"per_class": 10} if number == 6 else {}))
+
+
+@pytest.fixture(scope="module")
+def own_folder(tmp_path_factory):
+    """Four classes as files, under names that are awkward in a format string, a figure and Markdown."""
+    fashion, root = load_dataset("fashion"), tmp_path_factory.mktemp("own") / "my {things}"
     for c, name in {1: "$a$ {b}", 5: "*c*", 8: "7", 9: "boots"}.items():
-        (folder := root / "my {things}" / name).mkdir(parents=True)
-        for i in np.flatnonzero(demo.truth == c)[:16]:
-            Image.fromarray(demo.images[i]).save(folder / f"{i}.png")
-    sizes = {"backbone": tiny["backbone"], "image_size": 32, "epochs": 1, "out": root / "runs"}
-    return {"dataset": folder.parent, "known": "*c*, 7", "label_share": 0.4, "test_share": 0.25, **sizes}
+        (root / name).mkdir(parents=True)
+        for i in np.flatnonzero(fashion.truth == c)[:16]:
+            Image.fromarray(fashion.images[i]).save(root / name / f"{i}.png")
+    return root
 
 
-@each(notebooks()[:6])
-def test_a_notebook_takes_a_folder_and_a_split(notebook, own_folder, notes):
-    lesson = run_all(notebook, own_folder)["lesson"]
+@pytest.mark.parametrize("number", range(1, 7))
+def test_a_notebook_takes_a_folder_and_a_split(number, small, own_folder):
+    split = {"dataset": own_folder, "known": "*c*, 7", "label_share": 0.4, "test_share": 0.25}
+    lesson = run_all(notebook_file(number), small | split)["lesson"]
     assert set(lesson.data.labels) == {"*c*", "7", None}
     assert (len(lesson.data), lesson.data.labelled.sum(), lesson.config.image_size) == (48, 9, 32)
-    assert list((own_folder["out"] / "my {things}/figures").glob("0*.png"))
+    assert list(lesson.out.glob(f"figures/0{number}*.png"))
 
 
-@each(notebooks())
-def test_a_notebook_declares_its_parameters(notebook):
-    code = code_cells(notebook)
-    (parameters,) = (cell for cell in code if tagged(cell, "parameters"))
+@pytest.mark.parametrize("file", notebooks(), ids=lambda path: path.stem)
+def test_a_notebook_declares_its_parameters(file):
+    (parameters,) = (cell for cell in code_cells(file) if tagged(cell, "parameters"))
     assigned = [statement.targets[0].id for statement in ast.parse(parameters.source).body]
-    assert parameter_names(notebook) == assigned  # papermill passes over a line that it cannot parse
-    assert set(assigned) >= (SHARED | SPLIT if notebook in notebooks()[:6] else {"dataset"})
+    assert parameter_names(file) == assigned  # papermill passes over a line that it cannot parse
+    assert set(assigned) >= (SHARED if file in notebooks()[:6] else {"dataset"})

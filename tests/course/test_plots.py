@@ -13,14 +13,15 @@ from mgce.cluster.communities import infomap
 from mgce.cluster.graph import EdgeRule, knn_graph
 from mgce.cluster.neighbours import nearest
 from mgce.course.plots.experts import plot_flow
+from mgce.course.plots.found import plot_category, plot_groups
 from mgce.course.plots.graphs import plot_semi_infomap, toy_points
-from mgce.course.plots.problem import plot_matching, plot_split
-from mgce.course.plots.training import plot_memory, plot_temperatures
+from mgce.course.plots.problem import plot_map, plot_matching, plot_split
+from mgce.course.plots.training import plot_temperature
 from mgce.data.dataset import Dataset
-from mgce.viz.sheets import plot_case, plot_category
+from mgce.viz.sheets import plot_case
 from mgce.viz.style import NEW, OLD
 
-DEMO = load_dataset("demo")
+FASHION = load_dataset("fashion")
 
 
 def texts(ax):
@@ -49,7 +50,7 @@ def test_the_matching_frames_the_right_cells_and_names_stay_text():
 
 
 def test_the_split_counts():
-    labels = [text.get_text() for text in plot_split(DEMO).legends[0].texts]
+    labels = [text.get_text() for text in plot_split(FASHION).legends[0].texts]
     assert labels == ["labelled: 500", "unlabelled, old: 500", "unlabelled, new: 1,000"]
 
 
@@ -61,14 +62,9 @@ def test_labels_part_the_two_classes_that_touch():
 
 def test_a_low_temperature_spends_the_push_on_classmates():
     toy, _, x = toy_points()
-    legends = [plot_temperatures(toy, x, toy.truth, 70, tau, 0.05).axes[0].get_legend() for tau in (0.01, 1000)]
-    assert [legend.texts[0].get_text() for legend in legends] == ["its class: 100%", "its class: 19%"]  # 23 of 119
-
-
-def test_a_prototype_with_momentum_1_stands_still():
-    still, moving = (plot_memory(toy_points()[2][:24], eta).axes[1].lines[0].get_ydata() for eta in (1, 0.1))
-    assert still.min() == pytest.approx(1)
-    assert moving.min() < 0.95
+    legends = [plot_temperature(toy, x, 70, tau).axes[0].get_legend() for tau in (0.01, 1000)]
+    shares = [legend.texts[0].get_text() for legend in legends]
+    assert shares == [f"its own class, 23 images: {share} of the push" for share in ("100%", "19%")]  # 23 of 119
 
 
 def test_the_flow_has_a_ribbon_per_pair_of_concepts():
@@ -80,16 +76,26 @@ def test_the_flow_has_a_ribbon_per_pair_of_concepts():
 
 
 def test_the_case_letters_follow_the_concepts():
-    concepts = np.select([DEMO.truth == 0, DEMO.truth == 3], [8, -1], 2)
-    assert "".join(texts(plot_case(DEMO, [0, 3, 4, 6], concepts, "").axes[0])) == "A" * 12 + "–" * 12 + "B" * 24
+    concepts = np.select([FASHION.truth == 0, FASHION.truth == 3], [8, -1], 2)
+    assert "".join(texts(plot_case(FASHION, [0, 3, 4, 6], concepts, "").axes[0])) == "A" * 12 + "–" * 12 + "B" * 24
 
 
 def test_the_browser_counts_mistakes():
-    category = np.where(np.isin(DEMO.truth, [1, 3]), "Trouser", "new-001")
-    table = pd.DataFrame(
-        {"category": category, "status": np.where(DEMO.labelled, "labelled", "known"), "confidence": 1}
-    )
-    unlabelled = 400 - DEMO.labelled[DEMO.truth == 1].sum()
-    assert plot_category(DEMO, table, "Trouser").axes[2].get_title("left").startswith(f"Mistakes: 200 of {unlabelled}")
-    title = plot_category(DEMO, table, "new-001").get_suptitle()
-    assert title == "new-001: a new category of 1600 images, 12% of them T-shirt"
+    category = np.where(np.isin(FASHION.truth, [1, 3]), "Trouser", "new-001")
+    status = np.where(FASHION.labelled, "labelled", "known")
+    figure = plot_category(FASHION, pd.DataFrame({"category": category, "status": status, "confidence": 1}), "Trouser")
+    unlabelled = 400 - FASHION.labelled[FASHION.truth == 1].sum()
+    assert figure.get_suptitle() == f"Trouser: {unlabelled} unlabelled images, of which 200 are not Trouser"
+
+
+def test_a_group_marks_the_images_of_another_class():
+    pair = FASHION.subset(FASHION.first_of_each([0, 1], 3))
+    panels = plot_groups(pair, {"apart": pair.truth, "joined": np.zeros(6, int)}, [0]).axes
+    assert [texts(ax) for ax in panels] == [[], ["✗"] * 3]
+
+
+def test_a_group_keeps_its_colour_when_the_clusters_are_renumbered():
+    few, xy = FASHION.subset(FASHION.first_of_each([0, 1, 2], 3)), np.zeros((9, 2))
+    first, second = (plot_map(few, xy, clusters, "").axes[1].collections[0] for clusters in (few.truth, 5 - few.truth))
+    assert (first.get_facecolor() == second.get_facecolor()).all()
+    assert len(np.unique(first.get_facecolor(), axis=0)) == 3
