@@ -24,7 +24,8 @@ def notebook(file):
     return nbformat.read(file, 4)
 
 
-def test_the_outputs_are_those_of_the_code(file, notebook):
+def test_the_outputs_are_those_of_the_code(file, notebook, monkeypatch):
+    monkeypatch.syspath_prepend(file.parent)  # notebook 10 displays code of cms.py
     advice = f"run: make notebooks ONLY={file.name[:2]}"
     assert notebook.metadata.get("outputs_of_code") == SCRIPT["code_digest"](notebook), advice
     for output in (output for cell in notebook.cells for output in cell.get("outputs", [])):
