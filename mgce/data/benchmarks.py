@@ -120,14 +120,14 @@ def load_dataset(
     }
     options = {option: value for option, value in given.items() if value is not None}
     check_split(options)
-    name, data = _as_typed(name), _as_typed(data) if data else None
+    name, data = as_typed(name), as_typed(data) if data else None
     check_name(name)
     images = _load_published(str(name), data, download) if name in DATASETS else _load_folder(Path(name))
     images = resplit(_sorted_images(images), options) if split is None else apply_split(images, str(split))
     return replace(images, split_options=options)
 
 
-def _as_typed(name: Any) -> str | os.PathLike:
+def as_typed(name: Any) -> str | os.PathLike:
     """papermill makes a number of a folder's name, such as 2024 or 007."""
     if isinstance(name, str | os.PathLike):
         return name

@@ -62,7 +62,8 @@ class Collection:
         return cls([], [hashlib.sha256(x.data).digest()], called, names)
 
     @property
-    def contents(self) -> list[bytes] | None:  # TODO: goes when runs/ uses keys
+    def contents(self) -> list[bytes] | None:
+        """The images' digests. Vectors have none of their own."""
         return self.keys if self.images else None
 
     def numbered(self, readable: np.ndarray) -> tuple[np.ndarray, list[str]]:

@@ -1,6 +1,5 @@
 """A benchmark: images whose true classes are all known to us, and of which training is told a few."""
 
-import json
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -24,7 +23,6 @@ class Dataset:
     test: "Dataset | None" = None  # held-out images of the same classes, which training never sees
     preset: str | None = None  # of Config: a published benchmark's name, and None for a folder
     root: Path | None = None  # the folder that `paths` start from
-    published: bool = True  # whether `labelled` is the benchmark's own split
     attributes: pd.DataFrame | None = None  # a row per image: what else is known of it, such as its typeface
     hierarchy: pd.DataFrame | None = None  # a row per class: the column `class`, then one per coarser level
     split_options: dict[str, Any] = field(default_factory=dict)  # those that load_dataset was given
@@ -47,11 +45,6 @@ class Dataset:
     @property
     def n_classes(self) -> int:
         return len(np.unique(self.truth))
-
-    @property
-    def identity(self) -> list[str]:
-        """What a run folder's name is made from. It tells two splits of the same images apart."""
-        return self.paths if self.published else [*self.paths, json.dumps([self.labels, self.test and self.test.paths])]
 
     def subset(self, rows: Iterable[int]) -> Self:
         kept = list(rows)

@@ -8,7 +8,7 @@ from unicodedata import normalize
 
 from mgce.data.matching import plain, read_image_table
 from mgce.data.names import warn_of_placeholders
-from mgce.data.tables import Table, _needs_apostrophes, name_of, read_table
+from mgce.data.tables import Table, name_of, read_table
 
 
 def labels_of_images(
@@ -65,7 +65,3 @@ def _warn_of_odd_labels(labels: set[str]) -> None:
     warn_of_placeholders(labels, "leave its cells blank")
     if garbled := sorted(label for label in labels if re.search("[\ufffd\udc80-\udcff]", label)):
         warnings.warn(f"the label {garbled[0]!r} holds bytes that are not UTF-8 text", stacklevel=3)
-
-
-def as_cell(label: str) -> str:  # TODO: goes when curate/ uses tables.write_table, which does this itself
-    return f"'{label}'" if _needs_apostrophes(label) else label

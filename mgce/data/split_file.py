@@ -55,7 +55,7 @@ def apply_split(data: Dataset, table: Table) -> Dataset:
     rows = read_image_table(table, data.root, data.paths, ["label"], ["truth", "is_old", "held_out"])
     _refuse(table, rows.path, rows.image.duplicated(), "has a row already")
     rows = rows.sort_values("image")
-    data = replace(data.subset(rows.image), published=False)
+    data = data.subset(rows.image)
     if "truth" in rows:
         _refuse(table, rows.path, rows.truth == "", "has no truth")
         data = _with_truth(data, rows.truth)

@@ -44,7 +44,7 @@ def resplit(data: Dataset, options: dict[str, Any]) -> Dataset:
     else:
         return data
 
-    data = replace(data, labelled=np.zeros(len(data), bool), published=False)
+    data = replace(data, labelled=np.zeros(len(data), bool))
     if options.get("test_share"):
         data = data.hold_out(_held_out(data.truth, options["test_share"], seed))
     if "imbalance" in options:

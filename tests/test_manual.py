@@ -1,0 +1,64 @@
+"""The manual, held to the package: docs/api.md lists the interface, and no page names what is not there."""
+
+import inspect
+import re
+from dataclasses import fields
+from pathlib import Path
+from pkgutil import resolve_name
+
+import pytest
+
+import mgce
+from mgce.cli import build_parser
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+API = (ROOT / "docs/api.md").read_text("utf-8")
+LINES = re.findall(r"^\| `(mgce\.[\w.]+)(?:\((.*?)\))?` \| (.*) \|$", API, re.MULTILINE)  # name, arguments, text
+FOR_THE_PACKAGE = {"mgce.MGCE.fitted_", "mgce.Review.decisions", "mgce.Review.likeness"}  # its other modules read them
+
+
+def commands():
+    (action,) = (action for action in build_parser()._actions if action.choices)
+    return action.choices
+
+
+@pytest.mark.parametrize(("name", "arguments", "text"), LINES, ids=[line[0] for line in LINES])
+def test_a_listed_name_exists_with_its_arguments_and_attributes(name, arguments, text):
+    found = resolve_name(name)
+    if named := [argument for argument in arguments.split(", ") if argument.isidentifier()]:
+        assert set(named) <= set(inspect.signature(found).parameters)
+    if text.startswith("It has"):
+        assert set(re.findall(r"`(\w+)`", text)) <= {*dir(found), *found.__annotations__}
+
+
+def test_every_public_name_is_listed():
+    public = {f"mgce.{name}" for name in mgce.__all__}
+    for owner in ("MGCE", "Review"):
+        public |= {f"mgce.{owner}.{name}" for name in vars(getattr(mgce, owner)) if not name.startswith("_")}
+    assert public - {name for name, _, _ in LINES} == FOR_THE_PACKAGE
+
+
+def test_the_listed_commands_and_settings_are_the_packages():
+    assert set(re.findall(r"^\| `mgce (\w+)`", API, re.MULTILINE)) == set(commands())
+    settings = API.partition("| What they set")[2]
+    assert set(re.findall(r"(?<!\[)`(\w+)`", settings)) == {field.name for field in fields(mgce.Config)}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_commands_have_the_flags_that_it_gives_them(page):
+    text, parsers = page.read_text("utf-8").replace("\\\n", " "), commands()
+    for command, rest in re.findall(r"(?:^|`)mgce (\w+)([^`#\n]*)", text, re.MULTILINE):
+        flags = {flag for action in parsers[command]._actions for flag in action.option_strings}
+        assert set(re.findall(r" (--[\w-]+)", rest)) <= flags, f"mgce {command}{rest}"
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_a_pages_links_lead_somewhere(page):
+    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text("utf-8")):
+        file, _, anchor = link.partition("#")
+        target = page.parent / file if file else page
+        assert target.exists(), link
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings], link
