@@ -113,6 +113,7 @@ class MGCE:
 
     def predict(self, images: Iterable[ImageLike], *, paths: Iterable[str] | None = None) -> pd.DataFrame:
         """Put new images in the categories, as reviewed so far, or call them outliers. Columns as `assignments_`."""
+        self._say_if_outdated()
         return self.fitted_.predict(Collection.of(images, paths=paths))
 
     def predict_vectors(self, vectors: ArrayLike, *, paths: Iterable[str] | None = None) -> pd.DataFrame:
@@ -122,6 +123,7 @@ class MGCE:
             raise ValueError("this run was made from images, so it places images and not vectors")
         if x.shape[1] != width:
             raise ValueError(f"the run's vectors have {width} numbers each, and these have {x.shape[1]}")
+        self._say_if_outdated()
         called = Collection.of_vectors(x, paths=paths).paths
         return place_all(self.fitted_.reviewed(), x, called, np.ones(len(x), bool), self.config_)
 
@@ -139,8 +141,13 @@ class MGCE:
             self.fitted_.round.copy_review(folder)
         else:
             self.fitted_.round = Round(folder.resolve(), self.run_)
+        self._say_if_outdated()
         if self.config.report and not (folder / REPORT).exists():
             self.write_report(folder)
+
+    def _say_if_outdated(self) -> None:
+        if self.fitted_.round:
+            self.fitted_.round.say_if_outdated(self.config.verbose)
 
     def write_report(self, folder: Folder) -> None:
         """Write report.html. After load(), its thumbnails come from where the images were."""

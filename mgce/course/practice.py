@@ -1,28 +1,65 @@
-"""A folder for notebook 9 to practise on."""
+"""For notebook 9: a folder to practise on, and the run that belongs to a folder."""
 
+import hashlib
+import json
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from pathvalidate import sanitize_filename
 
+from mgce.config import resolve
+from mgce.curate.source import Source
+from mgce.data.benchmarks import _as_typed
+from mgce.data.collection import Collection
 from mgce.data.dataset import Dataset
 from mgce.data.images import read_image
-from mgce.runs.folder import write_whole
+from mgce.runs.folder import read_manifest, run_name, write_whole
+from mgce.runs.review_journal import JOURNAL
+from mgce.runs.rounds import ROUND, history
 
-LABELS = 5  # of each known class
+CLASSES, IMAGES, LABELS = 5, 60, 10  # known classes and as many new ones; images of each; labels of a known one
 
 
-def practice_folder(data: Dataset, folder: Path) -> dict[str, str]:
-    """Write `data` as a curator has it: a few images in each known class's subfolder, and the rest in unlabelled/.
+def own_folder(typed: Any) -> Path:
+    return Path(_as_typed(typed)).expanduser()
 
-    Returns each path's true class.
+
+def practice_folder(data: Dataset, home: Path) -> tuple[Path, dict[str, str]]:
+    """Write some classes as a curator has them: a few images in each known one's subfolder, the rest in unlabelled/.
+
+    Returns the folder, which is under `home`, and each path's true class.
     """
+    known, new = np.unique(data.truth[data.is_old]), np.unique(data.truth[~data.is_old])
+    evenly_spaced = [c for kind in (known, new) for c in kind[:: len(kind) // CLASSES or 1][:CLASSES]]
+    data = data.subset(data.first_of_each(evenly_spaced, IMAGES))
+    digest = hashlib.sha256(json.dumps([str(data.root), data.paths, data.labels]).encode()).hexdigest()
+    folder, truth = home / f"practice-{digest[:8]}", {}
     named = {row for c in np.unique(data.y[data.labelled]) for row in np.flatnonzero(data.y == c)[:LABELS]}
-    truth = {}
     for row, number in enumerate(np.random.default_rng(0).permutation(len(data))):
         name = sanitize_filename(data.classes[data.truth[row]])
-        truth[path := f"{name if row in named else 'unlabelled'}/{number:04d}.png"] = name
+        path = f"{name if row in named else 'unlabelled'}/{number:04d}.png"
+        truth[path] = name
         if not (folder / path).exists():
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            write_whole(folder / path, lambda file, row=row: read_image(data.images[row]).save(file, "PNG"))  # type: ignore[misc]
-    return truth
+            write_whole(folder / path, partial(read_image(data.images[row]).save, format="PNG"))
+    return folder, truth
+
+
+def run_in_review(home: Path, folder: Path) -> Path | None:
+    """The first round of the review of `folder`, if one has begun under `home`."""
+    signs = [*home.glob(f"*/{JOURNAL}"), *home.glob(f"*/{ROUND}")]
+    for file in sorted(signs, key=lambda file: file.stat().st_mtime, reverse=True):
+        source = (read_manifest(file.parent) or {}).get("source")
+        if source and Path(source).resolve() == folder.resolve():
+            first, *_ = history(file.parent.resolve()).values()
+            return first
+    return None
+
+
+def run_folder(home: Path, folder: Path, labels: str | Path | None, settings: dict[str, Any]) -> Path:
+    """Under `home`. The same images, labels and settings find their finished run there again."""
+    source = Source.read(folder, labels)
+    images = Collection.of(source.files, source.labels, source.paths).fingerprint(None)
+    return home / run_name(resolve({"recipe": "plus"} | settings, len(source.paths)), images)

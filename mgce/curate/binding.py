@@ -44,29 +44,32 @@ def bind(fitted: Run, today: Today, anchors: np.ndarray) -> tuple[Run, Decisions
     decisions, table = today.decisions, fitted.assignments
     before, held = decisions.category, decisions.placed | anchors
 
+    # The fit has numbered its new categories from 1. Each gets its old name back, or a number that is still free.
     inherited = _inherited_names(table, before, held)
     unheard_of = [name for name in fitted.names["new"] if name not in inherited]
     numbers = list(islice(decisions.fresh_names(), len(unheard_of)))
     category = _renamed(table.category.to_numpy(), inherited | dict(zip(unheard_of, numbers, strict=True)))
+
+    # Then the decisions overrule it. An image in a category that was ruled out goes back to where the review left it.
     category[held] = before[held]
     category[decisions.junk | (table.status == "unreadable")] = ""
-
-    as_before = anchors.copy()
-    for name in list(
-        decisions.ruled_out
-    ):  # such an image goes back to where the review left it, if that is still there
-        rows = np.flatnonzero(decisions.is_ruled_out(name) & (category == name))
-        category[rows] = [home if home in category else "" for home in before[rows]]
-        as_before[rows] = True
+    sent_back = np.zeros(len(category), bool)
+    for name in decisions.ruled_out:
+        wrong = decisions.is_ruled_out(name) & (category == name)
+        category[wrong] = [home if home in category else "" for home in before[wrong]]
+        sent_back |= wrong
     _disband(category, [decisions.is_ruled_out(name) & ~decisions.placed for name in sorted(decisions.rejected)])
 
-    # The numbers go to the categories that have lasted, the largest first.
+    # That may have emptied a new category, so the free numbers are given out again, the largest category first.
     lasted = [name for name, _ in Counter(category).most_common() if name in numbers]
-    category = _renamed(category, dict(zip(lasted, numbers, strict=False)))
-    carried = decisions.to_carry() | {"unnamed": decisions.unnamed.union(numbers[: len(lasted)])}
-    after = Decisions(today.paths, category, carried)
+    numbers = numbers[: len(lasted)]
+    category = _renamed(category, dict(zip(lasted, numbers, strict=True)))
+    after = Decisions(today.paths, category, decisions.to_carry() | {"unnamed": decisions.unnamed.union(numbers)})
+
     old_confidence = today.from_before(today.old.run.assignments.confidence.to_numpy(), 0)
-    confidence = np.select([category == "", decisions.placed, as_before], [0, 1, old_confidence], table.confidence)
+    confidence = np.where(anchors | sent_back, old_confidence, table.confidence)
+    confidence[decisions.placed] = 1
+    confidence[category == ""] = 0
     return _rewritten(fitted, after, confidence), after
 
 
@@ -77,8 +80,9 @@ def _renamed(category: np.ndarray, names: dict[str, str]) -> np.ndarray:
 def _inherited_names(table: pd.DataFrame, before: np.ndarray, held: np.ndarray) -> dict[str, str]:
     """A new category takes the name of the old one with which it shares the most images, if that is half of either."""
     found = table.category.to_numpy()
-    new_sizes, old_sizes, taken = Counter(found[before != ""]), Counter(before), {"", *before[held]}
-    is_new, names = (table.status == "new").to_numpy(), {}
+    is_new = (table.status == "new").to_numpy()
+    new_sizes, old_sizes = Counter(found[before != ""]), Counter(before)
+    names, taken = {}, {"", *before[held]}
     for (new, old), shared in Counter(zip(found[is_new], before[is_new], strict=True)).most_common():
         if new not in names and old not in taken and 2 * shared >= min(new_sizes[new], old_sizes[old]):
             names[new] = old

@@ -17,7 +17,6 @@ from mgce.machine.progress import say
 from mgce.model import MGCE
 from mgce.runs.assignments import COLUMNS
 from mgce.runs.folder import REPORT, TRUST, Run, read_manifest, write_json, write_whole
-from mgce.runs.rounds import find_round
 
 Place = str | os.PathLike
 FROZEN = "frozen"  # in the run folder: the table and the report before training
@@ -54,7 +53,6 @@ def discover(source: Place, out: Place, labels: Place | None = None, *, trust: b
         if config.report:
             model.write_report(out)
         say(verdict(result), config.verbose)
-    find_round(out, verbose=config.verbose)  # says so, if the collection has gone on since this run
     return model
 
 

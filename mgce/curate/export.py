@@ -43,18 +43,18 @@ def export(
         print(f"{'Linked' if link else 'Copied'} {counted(write_folders(found, out, source, link))} into {out}")
 
 
-def write_manifest(run: Place | Round, file: Place, source: Place | None = None) -> Path:
+def write_manifest(round: Round, file: Place, source: Place | None) -> Path:
     """A row per image, which tells a person's decisions from the model's guesses. docs/review.md gives the columns."""
     file = Path(file).expanduser()
     if file.is_file():
         with file.open(encoding=EXCEL, errors="replace") as old:
             if (header := old.readline(100)) and not header.startswith("path,category,status,decided_by,"):
                 raise FileExistsError(f"{file} exists, and is no earlier manifest: choose another name")
-    round = run if isinstance(run, Round) else Round(find_round(run))
     table, decisions = round.reviewed().assignments, round.decisions
     # An image that a person took out of one category may have been given another by a later round.
     by_person = decisions.by_person & (decisions.placed | (decisions.category == ""))
-    by = np.select([decisions.decision == "label", ~round.readable, by_person], ["label", "", "person"], "model")
+    deciders = {"label": decisions.decision == "label", "": ~round.readable, "person": by_person}
+    by = np.select(list(deciders.values()), list(deciders), "model")
     manifest = table[["path", "category", "status"]].assign(
         decided_by=by,
         decision=np.where(by == "person", decisions.decision, ""),
@@ -97,7 +97,8 @@ def write_folders(round: Round, out: Place, source: Place | None, link: bool) ->
         )
         table = table.assign(category=table.category.mask(replaced, ""))
 
-    shutil.rmtree(unfinished := out / UNFINISHED, ignore_errors=True)
+    unfinished = out / UNFINISHED
+    shutil.rmtree(unfinished, ignore_errors=True)
     unfinished.mkdir(parents=True)
     for name, path in _targets(table).items():
         (unfinished / name).parent.mkdir(exist_ok=True)
@@ -113,8 +114,9 @@ def _fates(round: Round, source: Place | None) -> np.ndarray:
     folder = images_folder(round.run, source)
     now = digests_of([folder / path for path in round.run.assignments.path])
     then = stored_digests(round.run) or now
-    differs = [one != other for one, other in zip(now, then, strict=True)]
-    return np.select([[digest == NO_DIGEST for digest in now], differs], ["missing", "replaced"], "")
+    missing = [digest == NO_DIGEST for digest in now]
+    replaced = [one != other for one, other in zip(now, then, strict=True)]
+    return np.select([missing, replaced], ["missing", "replaced"], "")
 
 
 def _write_csv(table: pd.DataFrame, file: Path) -> None:
@@ -129,7 +131,8 @@ def _targets(table: pd.DataFrame) -> dict[str, str]:
     targets, folders = {}, {UNSORTED, "unlabeled"}
     for category, rows in table.groupby("category"):
         legal = sanitize_filename(as_text(category), "_", max_len=200).lstrip(".") or "_"
-        folder, files = _free_name(legal, "", folders) if category else UNSORTED, set[str]()
+        folder = _free_name(legal, "", folders) if category else UNSORTED
+        files: set[str] = set()
         for path in rows.path:
             targets[f"{folder}/{_free_name(Path(path).stem, Path(path).suffix, files)}"] = path
     return targets

@@ -33,6 +33,9 @@ class Category:
         return self.typical + self.doubtful
 
 
+Groupings = list[list[tuple[Category, list[np.ndarray]]]]
+
+
 def vectors_of(run: Run) -> np.ndarray:
     """[N, D] the unit vectors that the run made its categories from, and 0 for an unreadable image."""
     return spread(run.tensors["vectors"].float().numpy(), (run.assignments.status != "unreadable").to_numpy(), 0)
@@ -48,17 +51,26 @@ def categories(run: Run) -> list[Category]:
     x, numbers = vectors_of(run), numbers_of(run)
     names, n_known = run.names["known"] + run.names["new"], len(run.names["known"])
     centres = normalise(means(x, numbers, len(names)))
-    found = {}
+    found = []
     for number, members in run.assignments[numbers >= 0].groupby(numbers[numbers >= 0]):
         members = members.iloc[np.argsort(-x[members.index] @ centres[number], kind="stable")]
-        labelled, guessed = members.index[members.status == "labelled"], members[members.status != "labelled"]
+        labelled = members.index[members.status == "labelled"]
+        guessed = members.drop(labelled)
         doubtful = guessed[guessed.confidence < DOUBTFUL].sort_values("confidence", kind="stable").index
-        typical = [*members.index.drop([*doubtful, *labelled[2:]]), *labelled[2:]]
-        confidence, is_new = guessed.confidence.mean(), number >= n_known
-        found[number] = Category(number, names[number], is_new, len(labelled), confidence, typical, list(doubtful))
+        found.append(
+            Category(
+                number,
+                names[number],
+                is_new=number >= n_known,
+                n_labelled=len(labelled),
+                confidence=guessed.confidence.mean(),
+                typical=[*members.index.drop([*doubtful, *labelled[2:]]), *labelled[2:]],
+                doubtful=list(doubtful),
+            )
+        )
 
-    known = [category for category in found.values() if not category.is_new]
-    new = [category for category in found.values() if category.is_new]
+    known = [category for category in found if not category.is_new]
+    new = [category for category in found if category.is_new]
     for category in new if known else ():
         cosines = centres[[other.number for other in known]] @ centres[category.number]
         category.nearest, category.cosine = known[cosines.argmax()], float(cosines.max())
@@ -82,7 +94,7 @@ def suspect_labels(run: Run) -> pd.DataFrame:
     return table[(nearest != numbers[rows]) & (table.margin > WRONG_BY)].sort_values("margin", ascending=False)
 
 
-def groupings(run: Run, found: list[Category]) -> list[list[tuple[Category, list[np.ndarray]]]]:
+def groupings(run: Run, found: list[Category]) -> Groupings:
     """The coarse expert's groups, each as its categories, each with the rows of its fine concepts."""
     ks, concepts = run.metrics["expert_k"], run.trace["concepts"][-1]
     coarse, fine = concepts[np.argmax(ks)], concepts[np.argmin(ks)]

@@ -56,7 +56,8 @@ class Questions:
 
     def best(self, count: int) -> list[Question]:
         decisions, groups = self.round.decisions, self._groups()
-        ranked = sorted(zip(self._worths(groups), (group.rows for group in groups), strict=True), key=lambda x: -x[0])
+        ranked = [(worth, group.rows) for worth, group in zip(self._worths(groups), groups, strict=True)]
+        ranked.sort(key=lambda pair: -pair[0])
         left_out = self.left_out[~decisions.placed[self.left_out] & ~decisions.junk[self.left_out]]
         if len(set(decisions.category[left_out])) == 1:  # a person has just shown that these are misplaced
             ranked.insert(0, (len(left_out), left_out))

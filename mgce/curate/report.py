@@ -9,6 +9,7 @@ import os
 import re
 from collections.abc import Sequence
 from io import BytesIO
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -42,13 +43,7 @@ def write_report(run: Run, images: Sequence[ImageLike], folder: Path) -> None:
     outliers, groups = np.flatnonzero(table.status == "outlier"), findings.groupings(run, found)
     trust = json.loads((folder / TRUST).read_bytes()) if (folder / TRUST).exists() else None
     paths, root = _short_paths(images, table.path.tolist())
-
-    # The sheets take turns, so that every category has its first thumbnail before any has its second.
-    sheets = [[*c.typical[:1], *c.doubtful[:1], *c.typical[1:TYPICAL], *c.doubtful[1:DOUBTFUL]] for c in found]
-    turns = [[sheet[i] for sheet in sheets if i < len(sheet)] for i in range(TYPICAL + DOUBTFUL)]
-    parts = [part[0] for group in groups for _, fine in group for part in fine[:TYPICAL]]
-    wanted = [outliers[:LISTED], suspects.index[:LISTED], *turns[:4], parts, *turns[4:]]
-    shown = list(dict.fromkeys(int(row) for rows in wanted for row in rows))[:THUMBNAILS]
+    shown = _rows_to_show(found, groups, [*outliers[:LISTED], *suspects.index[:LISTED]])
 
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
@@ -80,6 +75,15 @@ def write_report(run: Run, images: Sequence[ImageLike], folder: Path) -> None:
     write_whole(folder / REPORT, lambda path: path.write_text(as_text(page), encoding="utf-8", errors="replace"))
 
 
+def _rows_to_show(found: list[findings.Category], groups: findings.Groupings, listed: list[int]) -> list[int]:
+    """Those that get a thumbnail. The sheets take turns, so that every category has its first before any has two."""
+    sheets = [[*c.typical[:1], *c.doubtful[:1], *c.typical[1:TYPICAL], *c.doubtful[1:DOUBTFUL]] for c in found]
+    turns = [[sheet[i] for sheet in sheets if i < len(sheet)] for i in range(TYPICAL + DOUBTFUL)]
+    fine_covers = [part[0] for group in groups for _, parts in group for part in parts[:TYPICAL]]
+    by_priority = chain(listed, *turns[:4], fine_covers, *turns[4:])
+    return list(dict.fromkeys(map(int, by_priority)))[:THUMBNAILS]
+
+
 def _with_pictures(page: str, images: Sequence[ImageLike], paths: list[str], readable: list[int]) -> str:
     """Every <img> has its own bytes, since JupyterLab runs no script that could copy them.
 
@@ -88,8 +92,9 @@ def _with_pictures(page: str, images: Sequence[ImageLike], paths: list[str], rea
     used = {int(row) for row in re.findall(MARK, page)}
     spare = [row for row in readable if row not in used][: max(THUMBNAILS - len(used), 0)] if images else []
     page = page.replace("<!--spare-->", "".join(f"<!--{row}-->" for row in spare))
-    rows, share = sorted(used) + spare, THUMBNAIL_BYTES / max(len(re.findall(MARK, page)), 1)
-    pictures = dict(zip(rows, prefetch(lambda row: _webp(images[row], share), rows, 4, 16))) if images else {}  # noqa: B905
+    rows = sorted(used) + spare if images else []
+    share = THUMBNAIL_BYTES / max(len(re.findall(MARK, page)), 1)
+    pictures = dict(zip(rows, prefetch(lambda row: _webp(images[row], share), rows, 4, 16), strict=True))
 
     def tag(mark: re.Match[str]) -> str:
         row = int(mark[1])

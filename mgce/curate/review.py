@@ -19,8 +19,9 @@ from mgce.curate.likeness import Likeness
 from mgce.curate.questions import Question, Questions
 from mgce.curate.words import counted, listed, spelt_as
 from mgce.data.names import NO_LABEL
+from mgce.machine.progress import say
 from mgce.runs.review_decisions import Decisions
-from mgce.runs.review_journal import Entry
+from mgce.runs.review_journal import Entry, Journal
 from mgce.runs.rounds import Round, find_round
 
 Place = str | os.PathLike
@@ -42,6 +43,8 @@ class Review:
         self.decisions  # noqa: B018 (a journal that does not fit the run is refused at once)
         self.said = self.round.journal.entries[-1]["said"] if self.round.journal.entries else ""
         self._saved: set[Path] = set()
+        if not isinstance(run, Round) and Journal(self.folder).entries:
+            say("This trial starts afresh, and keeps nothing. Review.open goes on with the run's review.", True)
 
     @classmethod
     def open(cls, run: Place, source: Place | None = None, round: int | None = None) -> Self:
@@ -77,7 +80,7 @@ class Review:
             categories, name = self._categories(category), self._valid_name(name)
             if name in self.decisions.groups and name not in categories:
                 return action.merge(categories, name, "named")
-            others, rows = [other for other in categories if other != name], self._rows(categories, True)
+            others, rows = [other for other in categories if other != name], self._members(categories)
             action.said = f"Gave {listed(others)} the name {name}" if others else f"Confirmed {name}"
             action.said += f": {counted(len(rows))}."
             action.join(others, name, rows, "named")
@@ -128,7 +131,7 @@ class Review:
         """It is no real category, and does not return. Its images are unsorted, except those that came with a label."""
         with self._action("reject") as action:
             categories, has_label = self._categories(category), self.decisions.labels != ""
-            rows = self._rows(categories, True)
+            rows = self._members(categories)
             rows = rows[~has_label[rows]]
             action.move(rows, "", "rejected")
             for name in categories:
@@ -159,7 +162,7 @@ class Review:
     def confirm(self, items: Images) -> None:
         """These categories, or these images, are right as they are. An unnamed category stays unnamed."""
         with self._action("confirm") as action:
-            rows, category = self._rows(items, True), self.decisions.category
+            rows, category = self._rows(items, or_categories=True), self.decisions.category
             rows = rows[(category[rows] != "") & ~self.decisions.looked_at[rows]]
             homes = sorted(set(category[rows]))
             for home in homes:
@@ -169,7 +172,7 @@ class Review:
     def junk(self, items: Images) -> None:
         """These categories or images are of no use: no round sorts them, and an export leaves them out."""
         with self._action("junk") as action:
-            rows = self._rows(items, True)
+            rows = self._rows(items, or_categories=True)
             rows = rows[~self.decisions.junk[rows]]
             action.put(rows, "", "junk")
             action.said, action.at = f"Marked {counted(len(rows))} as junk.", self._home(rows)
@@ -183,7 +186,7 @@ class Review:
 
     def more_like(self, items: Images, count: int = 100) -> pd.DataFrame:
         """The images most like a category, or like some images, that nobody has looked at; with their `likeness`."""
-        rows = self._rows(items, True)
+        rows = self._rows(items, or_categories=True)
         found, cosines = self.likeness.more_like(rows, self._home(rows), count)
         return self.table.iloc[found].assign(likeness=cosines)
 
@@ -230,12 +233,14 @@ class Review:
         file = Path(file).expanduser().absolute()
         if file.exists() and file not in self._saved:
             raise FileExistsError(f"{file} exists: choose another name")
+        self.round.say_if_outdated()
         write_labels(self.round, file)
         self._saved.add(file)
         return file
 
     def export(self, out: Place, link: bool = False) -> int:
         """A folder per category, as reviewed, without the junk. Returns the number of images."""
+        self.round.say_if_outdated()
         return write_folders(self.round, out, self.source, link)
 
     def __repr__(self) -> str:
@@ -274,13 +279,18 @@ class Review:
     def _categories(self, given: Names) -> list[str]:
         existing = self.decisions.groups
         names = list(dict.fromkeys(spelt_as(name, existing) for name in _one_or_many(given)))
-        for name in names or [""]:
+        if not names:
+            raise ValueError("give at least one category")
+        for name in names:
             if name not in existing:
                 raise ValueError(f"there is no category {name!r}")
         return names
 
+    def _members(self, categories: list[str]) -> np.ndarray:
+        return np.flatnonzero(np.isin(self.decisions.category, categories))
+
     def _rows(self, given: Images, or_categories: bool = False) -> np.ndarray:
-        """In order, and each once."""
+        """In order, and each once. With `or_categories`, a category's name stands for its images."""
         decisions, rows = self.decisions, []
         for item in _one_or_many(given):
             if isinstance(item, bool | np.bool_):

@@ -4,8 +4,8 @@ import hashlib
 import os
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Hashable
 from itertools import compress
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -42,7 +42,10 @@ class Seen(NamedTuple):
 
 
 class Today:
-    """`source` and `table` replace the run's own. `machine` has the settings that open its model, if a file changed."""
+    """What the round after `old` starts from: `paths`, their `files` or `vectors`, and their `decisions`.
+
+    `source` and `table` replace the run's own. `machine` has the settings that open its model, if a file changed.
+    """
 
     def __init__(
         self, old: Round, source: str | os.PathLike | None, table: str | os.PathLike | None, machine: dict[str, Any]
@@ -126,38 +129,33 @@ class Today:
     def _recognise(self, machine: dict[str, Any]) -> list[Seen | None]:
         """Which earlier image each of today's is. It is known by its path and content; failing that, by either."""
         keys = unique_keys(self.paths)
-        today = [Seen(key, digest, {}, -1) for key, digest in zip(keys, self.digests, strict=True)]
-        left = dict(enumerate(self._earlier_images(dict(zip(keys, self.digests, strict=True)))))
-        found: list[Seen | None] = [None] * len(today)
+        unmatched = {row: Seen(key, self.digests[row], {}, -1) for row, key in enumerate(keys)}
+        earlier = dict(enumerate(self._earlier_images(dict(zip(keys, self.digests, strict=True)))))
+        found = _pair_off(unmatched, earlier, "key", "digest")
+        found |= _pair_off(unmatched, earlier, "digest")
 
-        def match(rows: list[int], by: Callable[[Seen], Hashable], change: str | None) -> list[int]:
-            """Returns the rows that found no match."""
-            waiting = defaultdict(list)
-            for number in reversed(left):
-                waiting[by(left[number])].append(number)
-            for row in rows:
-                if by(today[row]) != NO_DIGEST and (numbers := waiting[by(today[row])]):
-                    found[row] = earlier = left.pop(numbers.pop())
-                    if kind := "returned" if earlier.row < 0 else change:
-                        self.changes[kind].append(self.paths[row])
-            return [row for row in rows if found[row] is None]
+        old_rows = {image.key: image.row for image in earlier.values() if image.row >= 0}
+        overwritten = {row: old_rows[keys[row]] for row in unmatched if keys[row] in old_rows}
+        edited = {row: unmatched[row] for row in self._same_subject(overwritten, machine)}
+        found |= _pair_off(edited, earlier, "key")
 
-        rows = match(list(range(len(today))), lambda image: (image.key, image.digest), None)
-        rows = match(rows, lambda image: image.digest, "renamed")
-        old_rows = {image.key: image.row for image in left.values() if image.row >= 0}
-        overwritten = {row: old_rows[keys[row]] for row in rows if keys[row] in old_rows}
-        match(self._same_subject(overwritten, machine), lambda image: image.key, "edited")
-        for row in rows:
-            if found[row] is None:
-                self.changes["replaced" if row in overwritten else "added"].append(self.paths[row])
+        for row, path in enumerate(self.paths):
+            if row not in found:
+                self.changes["replaced" if row in overwritten else "added"].append(path)
+            elif found[row].row < 0:
+                self.changes["returned"].append(path)
+            elif found[row].key != keys[row]:
+                self.changes["renamed"].append(path)
+            elif found[row].digest != self.digests[row]:
+                self.changes["edited"].append(path)
 
         present = set(keys)
-        for image in left.values():
+        for image in earlier.values():
             if image.row >= 0 and image.key not in present:
                 self.changes["deleted"].append(image.key)
-            if image.record.keys() - {"label"}:
+            if image.record.keys() - {"label"}:  # a person has decided something of it
                 self.absent.append({"path": image.key, "digest": image.digest.hex(), **image.record})
-        return found
+        return [found.get(row) for row in range(len(keys))]
 
     def _earlier_images(self, today: dict[str, bytes]) -> list[Seen]:
         """The old run's, and then those that had left before it. One without a stored digest counts as unchanged."""
@@ -228,13 +226,29 @@ class Today:
         for row, (key, record, label) in enumerate(zip(unique_keys(self.paths), records, labels, strict=True)):
             if label != record.get("label", "") and self.before[row] >= 0:
                 self.changes["relabelled"].append(self.paths[row])
-                record = {"not": record.get("not", [])} if label else record
-            images[key] = record = record | {"label": label}
-            if name := record.get("category") if "decision" in record else label:
-                categories[row] = old.present_name(name)
-                record["not"] = [other for other in record.get("not", ()) if other != categories[row]]
+                if label:  # it is a later word than the review's
+                    record = {"not": record.get("not", [])}
+            images[key] = record | {"label": label}
+            said_to_be = record.get("category") if "decision" in record else label
+            if said_to_be:
+                categories[row] = old.present_name(said_to_be)
+                images[key]["not"] = [name for name in record.get("not", ()) if name != categories[row]]
         carried = old.to_carry() | {"images": images, "rejected": old.rejected - set(categories)}
         return Decisions(self.paths, categories, carried)
+
+
+def _pair_off(today: dict[int, Seen], earlier: dict[int, Seen], *fields: str) -> dict[int, Seen]:
+    """The earlier image that agrees in these fields, for each row of today that has one. Both leave their dicts."""
+    fields_of, waiting = attrgetter(*fields), defaultdict(list)
+    for number in reversed(earlier):
+        waiting[fields_of(earlier[number])].append(number)
+    waiting.pop(NO_DIGEST, None)  # files that cannot be opened are not copies of each other
+    found = {}
+    for row, image in list(today.items()):
+        if numbers := waiting[fields_of(image)]:
+            found[row] = earlier.pop(numbers.pop())
+            del today[row]
+    return found
 
 
 def _label_table(old: Round, given: str | os.PathLike | None) -> Path | None:

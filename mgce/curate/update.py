@@ -38,7 +38,8 @@ def update(run: Place, out: Place, source: Place | None = None, labels: Place | 
     if out.is_relative_to(Path(run).expanduser().resolve()):
         raise ValueError(f"the old run is left as it is, so --out must lie outside {run}")
     latest = find_round(run, verbose=settings.get("verbose", True))
-    is_repeat = out in list(history(latest).values())[1:]
+    _, *later_rounds = history(latest).values()
+    is_repeat = out in later_rounds  # of the call that made it
     if not is_repeat and not is_free(out):
         raise FileExistsError(f"{out} holds another run, or other files: choose a new or empty --out")
 

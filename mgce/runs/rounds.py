@@ -56,8 +56,14 @@ class Round:
         decisions = self.decisions
         return decisions.applied_to(self.run) if decisions.actions else self.run
 
+    def say_if_outdated(self, verbose: bool = True) -> None:
+        """A model or a review in memory stays on its round, while the collection may go on elsewhere."""
+        if next_round(self.folder):
+            number, latest = max(history(self.folder).items())
+            say(f"This is round {self.number}. The latest is round {number}, in {_shown(latest)}.", verbose)
+
     def record(self, entry: Entry) -> None:
-        """Inside `alone`."""
+        """Write an action to the journal, and only then let it take effect. Call it inside `alone`."""
         decisions = self.decisions
         self.journal.append(entry)
         decisions.apply([entry])
@@ -97,11 +103,12 @@ class Round:
         """Into a copy of the run, which then is a collection of its own."""
         self.journal.refresh()
         ours, theirs = self.journal.entries, Journal(folder)
-        if ours[: len(theirs.entries)] != theirs.entries[: len(ours)]:
+        in_both = min(len(ours), len(theirs.entries))
+        if ours[:in_both] != theirs.entries[:in_both]:
             raise FileExistsError(f"{folder} holds another review of this run: choose another folder")
         if self.carried and not (folder / ROUND).exists():
             write_json(folder / ROUND, self.carried | {"previous": None})
-        if lacking := ours[len(theirs.entries) :]:
+        if lacking := ours[in_both:]:
             with Round(folder, self.run).alone():
                 theirs.append(*lacking)
 
@@ -110,14 +117,13 @@ def find_round(path: str | os.PathLike, number: int | None = None, verbose: bool
     """The latest round of the collection that `path` belongs to, or the one of that number."""
     given = Path(path).expanduser().resolve()
     rounds = history(given)
-    if number is not None and number not in rounds:
+    if number is None:
+        number = max(rounds)
+        if rounds[number] != given:
+            say(f"{path} leads to its latest round: round {number}, in {_shown(rounds[number])}.", verbose)
+    elif number not in rounds:
         raise ValueError(f"{path} has no round {number}: its rounds are {', '.join(map(str, rounds))}")
-    latest = max(rounds)
-    if number not in (None, latest):
-        say(f"Round {number} is in {rounds[number]}. It takes no action, since round {latest} is the latest.", verbose)
-    elif rounds[latest] != given:
-        say(f"{path} leads to its latest round: round {latest}, in {rounds[latest]}.", verbose)
-    return rounds[number or latest]
+    return rounds[number]
 
 
 def history(folder: Path) -> dict[int, Path]:
@@ -142,16 +148,21 @@ def history(folder: Path) -> dict[int, Path]:
 
 
 def next_round(folder: Path) -> Path | None:
-    """The one that next.json names. Failing that, one beside `folder` that was made from its review."""
+    """The one that next.json names. If there is no such file, or the round was renamed, it is sought beside `folder`.
+
+    Of several that were made from this round, the one that holds the most of its review wins, and then the newest.
+    """
     if (named := _named_as_next(folder)) and _follows(named, folder):
         return named
-    found = {}
-    for other in (file.parent for file in folder.parent.glob(f"*/{ROUND}")):
-        with suppress(ValueError, OSError):  # it may be any collection's
+    rank = {}
+    for file in folder.parent.glob(f"*/{ROUND}"):
+        other = file.parent
+        with suppress(ValueError, OSError):  # it may be damaged, and another collection's
             if _previous_round(other) == folder:
                 actions_held = _journal_digests(folder).index(_head(other)["previous"]["journal"])
-                found[other] = actions_held, max(file.stat().st_mtime for file in other.glob("r*.json*"))
-    return max(found, key=found.__getitem__, default=None)
+                last_written = other / JOURNAL if (other / JOURNAL).exists() else file
+                rank[other] = actions_held, last_written.stat().st_mtime
+    return max(rank, key=lambda other: rank[other], default=None)
 
 
 def read_round(folder: Path) -> dict[str, Any]:
@@ -174,7 +185,7 @@ def _named_as_next(folder: Path) -> Path | None:
 
 
 def _follows(later: Path, earlier: Path) -> bool:
-    """A folder's name may have gone to another run since."""
+    """Whether `later` is finished, and was made from the run that is in `earlier` now."""
     previous, manifest = _head(later)["previous"], read_manifest(earlier)
     if not (previous and manifest and is_finished(later)):
         return False
@@ -206,6 +217,10 @@ def _journal_digests(folder: Path) -> list[str]:
 def _path_from(start: Path, folder: Path) -> str:
     same_drive = start.drive == folder.drive
     return Path(os.path.relpath(folder, start.parent) if same_drive else folder).as_posix()
+
+
+def _shown(folder: Path) -> Path:
+    return folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
 
 
 def _read_json(file: Path) -> dict[str, Any]:

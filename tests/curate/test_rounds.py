@@ -38,6 +38,35 @@ def test_any_path_leads_to_the_latest_round_and_says_so(blobs, second, tmp_path,
     assert "its rounds are 1, 2" in capsys.readouterr().err
 
 
+def test_what_was_opened_before_the_round_says_that_it_is_behind(blobs, tmp_path, capsys):
+    model, review = MGCE.load(blobs, report=False), Review.open(blobs)
+    uses = [lambda: model.predict_vectors(model.embeddings_[:1]), lambda: review.save(tmp_path / "labels.csv")]
+    uses += [lambda: model.save(tmp_path / "copy")]
+    for use in uses:
+        use()
+    assert not capsys.readouterr().out
+    update(blobs, second := blobs.with_name("second"), **QUIET)
+    for use in uses:
+        use()
+        assert capsys.readouterr().out == f"This is round 1. The latest is round 2, in {second}.\n"
+
+
+def test_a_trial_says_that_it_leaves_the_review_aside(blobs, capsys):
+    Review(blobs).junk("c0")
+    Review.open(blobs).junk("c0")
+    assert not capsys.readouterr().out
+    Review(blobs)
+    assert "Review.open goes on" in capsys.readouterr().out
+
+
+def test_a_round_is_taken_back_by_deleting_it(blobs, second):
+    shutil.rmtree(second)
+    (blobs / "next.json").unlink()
+    Review.open(blobs).move("c0", "ant")
+    update(blobs, second, **QUIET)
+    assert category_of("c0", Review.open(blobs)) == "ant"
+
+
 def test_update_goes_on_from_the_latest_round(blobs, second):
     update(blobs, blobs.with_name("third"), **QUIET)
     update(second, fourth := blobs.with_name("fourth"), **QUIET)
