@@ -6,9 +6,10 @@ card to another process as a handle to the same memory, and copies nothing.
 
 import os
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from multiprocessing.managers import BaseManager
+from multiprocessing.managers import BaseManager, RemoteError
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -72,8 +73,13 @@ def has_keeper() -> bool:
 
 
 def borrow(store: Store, index: dict[Key, int], device: str) -> tuple[Tensor, Tensor] | None:
-    """The tokens and CLS tokens of these views in the keeper's memory, or None if the card has no room for them."""
+    """The tokens and CLS tokens of these views in the keeper's memory, or None if it cannot lend them."""
     torch.cuda.empty_cache()  # what this run took to fill the store would count against the keeper's room
     connection = _Keeper(os.environ[ADDRESS], _GREETING)
-    connection.connect()
-    return connection.lender().lend(store, index, device)
+    try:
+        connection.connect()
+        return connection.lender().lend(store, index, device)
+    except (RuntimeError, RemoteError, OSError, EOFError) as error:  # WSL and some containers share no GPU memory
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        warnings.warn(f"this run cannot share the batch's bank ({cause}), so it takes its own", stacklevel=1)
+        return None

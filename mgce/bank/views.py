@@ -37,13 +37,15 @@ class Bank:
         size = self.store.nbytes(len(distinct) * self.n_views)
         self.on_card: tuple[Tensor, Tensor] | None = None  # tokens [rows, T, D] and CLS tokens [rows, D]
 
-        if self.device != "cpu" and not has_keeper() and fits(size, self.device):
+        if self.device != "cpu" and has_keeper():  # the runs of a batch share one copy
+            index = fill_store(self.store, distinct, trunk, config)
+            self.on_card = borrow(self.store, index, self.device)
+        if self.on_card:
+            index = numbered(index)
+        elif self.device != "cpu" and fits(size, self.device):
             index, self.on_card = fill_card(self.store, distinct, trunk, config)
         else:
             index = fill_store(self.store, distinct, trunk, config)
-            if self.device != "cpu" and has_keeper():
-                self.on_card = borrow(self.store, index, self.device)
-                index = numbered(index) if self.on_card else index
 
         rows = np.array([[index.get((key, view), -1) for view in range(self.n_views)] for key in keys])
         self.readable: np.ndarray = rows.min(1) >= 0

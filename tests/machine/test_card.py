@@ -151,6 +151,17 @@ def test_a_keeper_loads_a_bank_once_and_drops_it_for_one_that_needs_the_room(emu
     torch.testing.assert_close(read(too_large)[1][:10], expected[1], atol=0, rtol=0)
 
 
+def test_a_run_whose_keeper_fails_takes_a_copy_of_its_own(emulator, tiny, photos, monkeypatch):
+    """The keeper is a real process, which sees no card."""
+    settings = tiny | {"device": "cuda"}
+    expected = read(build(photos[0][:5], settings))
+    with keeper.keeper("") as environment, pytest.warns(UserWarning, match="cannot share.*(CUDA|NVIDIA)"):
+        monkeypatch.setenv(keeper.ADDRESS, environment[keeper.ADDRESS])
+        bank = build(photos[0][:5], settings)
+    assert bank.on_card
+    torch.testing.assert_close(read(bank), expected, atol=0, rtol=0)
+
+
 @pytest.mark.gpu
 def test_runs_in_other_processes_share_the_keepers_copy(tiny, photos):
     files, labels, truth = photos
