@@ -1,61 +1,40 @@
-"""Semi-Infomap's time and memory as the vectors grow, on synthetic classes of 100.
+"""How the default recipe's time grows with the number of vectors, on generated ones with CUB's structure.
 
-python benchmarks/clustering.py [--sizes 12000 120000] [--device cuda]
+python benchmarks/clustering.py [--sizes 3000 30000]
+
+It runs in one process, and counts CPU time, which other programs on the machine hardly change.
 """
 
 import argparse
-import multiprocessing
-import re
 import time
-from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import stand_in
 
-from mgce.cluster.communities import infomap
-from mgce.cluster.graph import EdgeRule, knn_graph
-from mgce.cluster.neighbours import nearest, unit
-from mgce.metrics import clustering_accuracy
+from mgce import MGCE
 
-
-def resident(field: str) -> int:
-    """Bytes, from Linux: VmRSS is now, and VmHWM the peak."""
-    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+WIDTH = 384  # DINOv2-S's
 
 
-def measure(n: int, k: int, width: int, device: str) -> dict[str, float]:
-    rng, truth = np.random.default_rng(0), np.arange(n) // 100
-    x = rng.standard_normal((truth.max() + 1, width), np.float32)[truth]
-    x = unit(x + 0.7 * rng.standard_normal((n, width), np.float32))  # classmates have a cosine of about 0.67
-    y = np.where((truth % 2 == 0) & (np.arange(n) % 2 == 0), truth, -1)
-    infomap(knn_graph(nearest(x[:200], k, device), k, y[:200], EdgeRule()), 0)  # load the libraries
+def measure(n_vectors: int) -> dict[str, float]:
+    """Half of the classes are known, and half of their vectors are labelled."""
+    vectors, truth = stand_in.birdlike_vectors(n_vectors, WIDTH), stand_in.true_classes(n_vectors)
+    labelled = (truth % 2 == 0) & (np.arange(n_vectors) % 2 == 0)
+    names = [f"class {number}" for number in truth]
+    labels = [name if is_labelled else None for name, is_labelled in zip(names, labelled, strict=True)]
 
-    Path("/proc/self/clear_refs").write_text("5")  # forget this process's peak so far
-    before, began = resident("VmRSS"), time.perf_counter()
-    table = nearest(x, k, device)
-    searched = time.perf_counter()
-    graph = knn_graph(table, k, y, EdgeRule())
-    modules = infomap(graph, 0)
-    ended, grown = time.perf_counter(), resident("VmHWM") - before
-    return {
-        "vectors": n,
-        "edges": len(graph.weight),
-        "search_s": searched - began,
-        "infomap_s": ended - searched,
-        "peak_MB": grown / 1e6,
-        "bytes_per_edge": grown / len(graph.weight),
-        "all": clustering_accuracy(truth, modules).all,
-    }
+    began = time.process_time()
+    model = MGCE(device="cpu", workers=1, verbose=False).fit_vectors(vectors, labels, truth=names)
+    seconds = time.process_time() - began
+    return {"vectors": n_vectors, "seconds": seconds, "k": model.metrics_["k"], "accuracy": model.metrics_["all"]}
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sizes", type=int, nargs="+", default=[12_000, 30_000, 60_000, 120_000])
-    parser.add_argument("--k", type=int, default=25)
-    parser.add_argument("--width", type=int, default=384)
-    parser.add_argument("--device", default="cpu")
-    args = parser.parse_args()
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        rows = [pool.submit(measure, n, args.k, args.width, args.device).result() for n in args.sizes]
-    print(pd.DataFrame(rows).round(2).to_string(index=False))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--sizes", type=int, nargs="+", default=[3_000, 30_000])
+    sizes = parser.parse_args().sizes
+    measure(120)  # loads the libraries
+    table = pd.DataFrame(map(measure, sizes))
+    table["ratio"] = table.seconds / table.seconds[0]
+    print(table.round(2).to_string(index=False))

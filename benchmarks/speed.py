@@ -22,12 +22,14 @@ from unittest.mock import patch
 import loky
 import stand_in
 import torch
+from torch import Tensor
 
 from mgce import MGCE, Config, load_dataset, train
 from mgce.backbone.weights import load_vit
 from mgce.bank.views import Bank
 from mgce.cli import add_settings
 from mgce.data.dataset import Dataset
+from mgce.experts import Clustering
 from mgce.machine.devices import card_defaults, find_device
 from mgce.machine.precision import mixed_precision
 from mgce.seams.clusterer import Clusterer
@@ -40,6 +42,17 @@ PHASES = {  # the function that each phase is
     "Clustering": (Clusterer, "concepts"),
     "Steps": (train, "train_epoch"),
 }
+
+
+class OnBirdlikeVectors(Clusterer):
+    """Random weights give features without structure, on which Infomap takes another time. These replace them."""
+
+    def k(self, z: Tensor) -> tuple[int, list[list[float]]]:
+        self.vectors = torch.from_numpy(stand_in.birdlike_vectors(*z.shape)).to(z.device)
+        return super().k(self.vectors)
+
+    def concepts(self, z: Tensor, v: Tensor, k: int) -> Clustering:
+        return super().concepts(self.vectors, self.vectors.expand(len(v), -1, -1), k)
 
 
 def clock(device: str) -> float:
@@ -122,7 +135,7 @@ def measure(folder: str | None, given: dict[str, Any], scratch: Path) -> dict[st
         data = load_dataset("cub", folder)
     else:
         data = stand_in.generated_cub(scratch, CPU_FILES if on_cpu else stand_in.N_IMAGES)
-        settings["clusterer"] = stand_in.OnBirdlikeVectors
+        settings["clusterer"] = OnBirdlikeVectors
         if backbone in stand_in.SHAPES:
             settings["backbone"] = stand_in.random_weights(scratch, backbone)
 

@@ -8,11 +8,8 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 from timm.models.vision_transformer import VisionTransformer
-from torch import Tensor
 
 from mgce.data.dataset import Dataset, split
-from mgce.experts import Clustering
-from mgce.seams.clusterer import Clusterer
 
 N_IMAGES, N_CLASSES = 5994, 200
 SHAPES = {  # of each backbone
@@ -22,8 +19,9 @@ SHAPES = {  # of each backbone
 }
 
 
-def true_classes() -> np.ndarray:
-    return np.arange(N_IMAGES) * N_CLASSES // N_IMAGES
+def true_classes(n_images: int) -> np.ndarray:
+    """Classes of CUB's size."""
+    return np.arange(n_images) * N_CLASSES // N_IMAGES
 
 
 def generated_cub(folder: Path, n_files: int) -> Dataset:
@@ -37,7 +35,7 @@ def generated_cub(folder: Path, n_files: int) -> Dataset:
     for i in range(n_files):  # a number after its end makes a file another image, with crops and tokens of its own
         (folder / f"{i}.jpg").write_bytes(pictures[i % len(pictures)] + str(i).encode())
 
-    truth = true_classes()
+    truth = true_classes(N_IMAGES)
     images = [folder / f"{i % n_files}.jpg" for i in range(N_IMAGES)]
     paths, classes = [str(i) for i in range(N_IMAGES)], [str(c) for c in range(N_CLASSES)]
     return Dataset("cub", images, paths, classes, truth, split(truth, range(0, N_CLASSES, 2)), preset="cub")
@@ -49,31 +47,22 @@ def random_weights(folder: Path, backbone: str) -> Path:
     return folder / "random.safetensors"
 
 
-def birdlike_vectors(width: int) -> np.ndarray:
-    """[N, width]: 200 species in 50 families. A family's species overlap, in eight directions of its own.
+def birdlike_vectors(n_images: int, width: int) -> np.ndarray:
+    """[N, width]: about four species to a family. A family's species overlap, in eight directions of its own.
 
     The spreads are set so that the graphs at k = 8, 14 and 23 have the edges, within 5%, of those on frozen DINOv2-S
     features of CUB. Infomap then finds about as many clusters, in about the same time.
     """
-    rng, truth, n_families, n_directions = np.random.default_rng(0), true_classes(), 50, 8
-    family = rng.integers(n_families, size=N_CLASSES)[truth]
+    rng, truth = np.random.default_rng(0), true_classes(n_images)
+    n_classes = truth.max() + 1
+    n_families, n_directions = max(n_classes // 4, 1), 8
+    family = rng.integers(n_families, size=n_classes)[truth]
     centres = rng.normal(size=(n_families, width))
     directions = rng.normal(size=(n_families, n_directions, width)) / n_directions**0.5
 
     def scatter(size: int) -> np.ndarray:  # some photographs are far less typical than others
-        return rng.normal(size=(N_IMAGES, size)) * rng.lognormal(0, 0.3, (N_IMAGES, 1))
+        return rng.normal(size=(n_images, size)) * rng.lognormal(0, 0.3, (n_images, 1))
 
-    within_family = rng.normal(size=(N_CLASSES, n_directions))[truth] + 0.9 * scatter(n_directions)
+    within_family = rng.normal(size=(n_classes, n_directions))[truth] + 0.9 * scatter(n_directions)
     vectors = centres[family] + np.einsum("nr,nrd->nd", within_family, directions[family]) + 0.7 * scatter(width)
     return vectors.astype(np.float32)
-
-
-class OnBirdlikeVectors(Clusterer):
-    """Random weights give features without structure, on which Infomap takes another time. These replace them."""
-
-    def k(self, z: Tensor) -> tuple[int, list[list[float]]]:
-        self.vectors = torch.from_numpy(birdlike_vectors(z.shape[1])).to(z.device)
-        return super().k(self.vectors)
-
-    def concepts(self, z: Tensor, v: Tensor, k: int) -> Clustering:
-        return super().concepts(self.vectors, self.vectors.expand(len(v), -1, -1), k)
