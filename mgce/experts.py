@@ -82,7 +82,7 @@ def prototypes(v: Tensor, concepts: Tensor) -> tuple[Tensor, Tensor]:
     C is a power of two, so that the step's shapes seldom change.
     """
     counts = concepts.amax(1) + 1
-    capacity = 1 << max(int(counts.max()) - 1, 1).bit_length()
+    capacity = 2 ** math.ceil(math.log2(max(int(counts.max()), 2)))
     sums = v.new_zeros(len(v), 1 + capacity, v.shape[-1])  # row 0 collects the outliers
     for total, v_r, concepts_r in zip(sums, v, concepts, strict=True):
         total.index_add_(0, concepts_r + 1, v_r)

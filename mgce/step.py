@@ -1,10 +1,5 @@
 """One step of SGD: the inner loop of Algorithm 2."""
 
-import weakref
-from collections.abc import Callable
-from functools import partial
-from typing import cast
-
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -34,9 +29,7 @@ class Step:
         self.mu, self.live = torch.empty(0), torch.empty(0)
         self.extra = None if config.extra_loss is None else ExtraLoss(network, config)
         self.loss_names = (*LOSSES, "extra_loss") if self.extra else LOSSES
-        # Through a proxy, since a step that referred to itself would keep the bank on the GPU after its run.
-        self._compute = partial(type(self).compute, cast(Step, weakref.proxy(self)))
-        self.run: Callable[..., Tensor] = self._compute
+        self.replay: Replay | None = None  # the step as a CUDA graph
 
         own = self.extra.module.named_parameters("extra_loss") if self.extra else ()
         trained = {name: p for name, p in (*network.named_parameters(), *own) if p.requires_grad}
@@ -60,19 +53,21 @@ class Step:
         self.lr.fill_(lr)
         self.alpha.fill_(alpha)
         self.tau_t.fill_(tau_t)
-        if isinstance(self.run, Replay) and (spare := self.mu.shape[1] - mu.shape[1]) > 0:
-            mu, live = F.pad(mu, (0, 0, 0, spare)), F.pad(live, (0, spare))  # padding costs less than a new graph
+        if self.replay and mu.shape[1] < self.mu.shape[1]:  # padding costs less than a new graph
+            spare = self.mu.shape[1] - mu.shape[1]
+            mu, live = F.pad(mu, (0, 0, 0, spare)), F.pad(live, (0, spare))
         if mu.shape != self.mu.shape:
             self.mu, self.live = torch.empty_like(mu), torch.empty_like(live)
-            self.run = Replay(self._compute) if mu.is_cuda and self.config.cuda_graph else self._compute
+            if mu.is_cuda and self.config.cuda_graph and not self.extra:  # no graph can replay arbitrary Python
+                self.replay = Replay()
         self.mu.copy_(mu)
         self.live.copy_(live)
 
     def __call__(self, tokens: Tokens, y: Tensor, concepts: Tensor, images: np.ndarray | None = None) -> Tensor:
         """The instance batch, with classes y [2B], then the concept batch, with concepts [E, B'] -> loss_names"""
-        if self.extra:  # it may be any Python, which a CUDA graph could not replay
-            return self.compute(*tokens, y, concepts, images)
-        return self.run(*tokens, y, concepts)
+        if self.replay:
+            return self.replay(self.compute, *tokens, y, concepts)
+        return self.compute(*tokens, y, concepts, images)
 
     @torch.enable_grad()
     def compute(

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from mgce import sampling
-from mgce.bank.views import Request, Views
+from mgce.bank.views import Views
 from mgce.config import Config
 from mgce.experts import Clustering, prototypes
 from mgce.machine.precision import mixed_precision
@@ -28,6 +28,13 @@ class Epoch(NamedTuple):
     features: Tensor  # [N, D]
     clustering: Clustering | None  # None between two re-clusterings
     losses: dict[str, float]  # means over the epoch's steps
+
+
+class Batch(NamedTuple):
+    images: np.ndarray  # [2B + B'] the instance batch, then the concept batch
+    views: np.ndarray  # [2B + B'] which view of each
+    y: np.ndarray  # [2B] the classes of the instance batch
+    concepts: np.ndarray  # [E, B'] the concepts of the concept batch
 
 
 def train(
@@ -74,14 +81,17 @@ def train_epoch(
             "lower threshold if most images are outliers, or k if they form one group",
             stacklevel=1,
         )
-    step.begin_epoch(*prototypes(v, torch.from_numpy(concepts).to(v.device)), *schedule(epoch, config))
+    mu, live = prototypes(v, torch.from_numpy(concepts).to(v.device))
+    step.begin_epoch(mu, live, *schedule(epoch, config))
 
     # The batches are drawn as they are needed, so that a GPU works on one while the next is drawn.
-    plan, plan_ahead = tee(plan_epoch(y, concepts, views.n_views, epoch, config, partners))
+    batches, batches_to_read = tee(plan_epoch(y, concepts, views.n_views, epoch, config, partners))
+    stream = views.stream((batch.images, batch.views) for batch in batches_to_read)
     total = torch.zeros(len(step.loss_names), device=config.device)
-    for tokens, ((images, _), targets) in zip(views.stream(request for request, _ in plan_ahead), plan, strict=True):
-        batch_y, batch_concepts = (torch.from_numpy(t).to(config.device, non_blocking=True) for t in targets)
-        total += step(tokens, batch_y, batch_concepts, images)
+    for tokens, batch in zip(stream, batches, strict=True):
+        batch_y = torch.from_numpy(batch.y).to(config.device, non_blocking=True)
+        batch_concepts = torch.from_numpy(batch.concepts).to(config.device, non_blocking=True)
+        total += step(tokens, batch_y, batch_concepts, batch.images)
         on_step()
     if not total.isfinite().all():
         advice = "lower lr, or look for a NaN in extra_loss" if step.extra else "lower lr"
@@ -91,20 +101,20 @@ def train_epoch(
 
 def plan_epoch(
     y: np.ndarray, concepts: np.ndarray, n_views: int, epoch: int, config: Config, partners: np.ndarray | None = None
-) -> Iterator[tuple[Request, tuple[np.ndarray, np.ndarray]]]:
-    """Each step's images and views; the classes of its instance batch and the concepts of its concept batch."""
+) -> Iterator[Batch]:
+    """Draws the batch of each step."""
     rng = np.random.default_rng([config.seed, epoch])  # by epoch, so a resumed run draws the same
-    size, nothing = min(config.batch_size, len(y)), (np.empty(0, int), np.empty(0, int))
+    size = min(config.batch_size, len(y))
+    nothing = (np.empty(0, int), np.empty(0, int))
     draw = sampling.random_concept_batches if config.concept_batch == "random" else sampling.balanced_concept_batches
-    instance_batches, concept_batches = (
-        sampling.instance_batches(y, size, n_views, rng, partners),
-        draw(concepts, size, n_views, rng),
-    )
+    instance_batches = sampling.instance_batches(y, size, n_views, rng, partners)
+    concept_batches = draw(concepts, size, n_views, rng)
     for _ in range(steps_per_epoch(len(y), config)):
-        first = next(instance_batches) if config.has_instance_batch else nothing
-        second = next(concept_batches) if config.crl else nothing
-        images, views = np.concatenate([first, second], axis=1)
-        yield (images, views), (y[first[0]], concepts[:, second[0]])
+        instance_images, instance_views = next(instance_batches) if config.has_instance_batch else nothing
+        concept_images, concept_views = next(concept_batches) if config.crl else nothing
+        images = np.concatenate([instance_images, concept_images])
+        views = np.concatenate([instance_views, concept_views])
+        yield Batch(images, views, y[instance_images], concepts[:, concept_images])
 
 
 def steps_per_epoch(n_images: int, config: Config) -> int:

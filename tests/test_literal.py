@@ -90,7 +90,7 @@ def test_algorithm_2(tiny, photos):
         for group in sgd.param_groups:
             group["lr"] = c.lr * (0.001 + 0.999 * (1 + math.cos(math.pi * epoch / c.epochs)) / 2)
 
-        for (images, views), _ in plan_epoch(y, concepts, 2, epoch, c):
+        for images, views, _, _ in plan_epoch(y, concepts, 2, epoch, c):
             z_instance, z_concept = vit(crops[images, views]).chunk(2)
             y_batch, own = torch.tensor(y[images[:64]]), torch.tensor(concepts[:, images[64:]])
             loss = losses.contrastive_loss(heads.instance_head(z_instance)[0], y_batch, 0.35, 1.0, 0.07)

@@ -39,6 +39,11 @@ def batch(seed, device="cpu"):
     return [tensor.to(device) for tensor in (*tokens, y, concepts)]
 
 
+def run(step, seed):
+    *tokens, y, concepts = batch(seed, step.config.device)
+    return step(Tokens(*tokens), y, concepts).cpu()
+
+
 def test_steps_equal_the_whole_vit_under_plain_sgd(tiny):
     step, vit = make_step(tiny | {"weight_decay": 0.1}), load_vit(tiny["backbone"], 32)
     heads, trunk = deepcopy(step.network), Trunk(deepcopy(vit))
@@ -126,14 +131,14 @@ def test_a_recording_of_one_step_replays_later_steps(tiny, variant):
     for step in (plain, recorded):
         begin(step, 0)
     plain.compute(*batch(0))
-    recorded.run = make_fx(lambda *inputs: recorded.compute(*inputs))(*batch(0))
-    operations = {str(node.target) for node in recorded.run.graph.nodes}
+    traced = make_fx(lambda *inputs: recorded.compute(*inputs))(*batch(0))
+    operations = {str(node.target) for node in traced.graph.nodes}
     assert not [name for name in operations if any(op in name for op in ("nonzero", "masked_select", "unique"))]
     for seed in (1, 2, 3):
         for step in (plain, recorded):
             begin(step, seed)
         with torch.no_grad():
-            torch.testing.assert_close(recorded.run(*batch(seed)), plain.run(*batch(seed)))
+            torch.testing.assert_close(traced(*batch(seed)), plain.compute(*batch(seed)))
     torch.testing.assert_close(recorded.state() | {"mu": recorded.mu}, plain.state() | {"mu": plain.mu})
 
 
@@ -161,7 +166,7 @@ def test_a_float16_step_that_overflows_is_skipped(tiny):
 def test_a_dropped_step_is_freed_without_the_garbage_collector(tiny):
     """On a GPU it holds the CUDA graph, and that holds the bank."""
     begin(step := make_step(tiny), 0)
-    step.run(*batch(0))
+    run(step, 0)
     gc.disable()
     try:
         alive = weakref.ref(step)
@@ -179,7 +184,7 @@ def test_a_graph_is_kept_when_there_are_fewer_prototypes(tiny, variant):
             outputs = []
             for step in steps:
                 begin(step, seed % 3, capacity)
-                outputs.append(step.run(*batch(seed, step.config.device)).cpu())
+                outputs.append(run(step, seed))
             torch.testing.assert_close(*outputs, atol=1e-4, rtol=1e-4)
         assert card.replays == 2
 
@@ -192,6 +197,6 @@ def test_the_cuda_graph_equals_the_cpu(tiny, variant):
         outputs = []
         for step in steps:
             begin(step, seed % 3)
-            outputs.append(step.run(*batch(seed, step.config.device)).cpu())
+            outputs.append(run(step, seed))
         torch.testing.assert_close(*outputs, atol=1e-2, rtol=1e-2)
-    assert steps[1].run.graph is not None
+    assert steps[1].replay.graph is not None

@@ -49,8 +49,9 @@ def is_local(backbone: str) -> bool:
 
 def rebuild(backbone: str, weights: dict[str, Tensor], image_size: int) -> VisionTransformer:
     """A local backbone, from the copy of its weights that a run holds."""
-    name = TIMM_NAMES.get(name := backbone.partition("=")[0], name)
-    if "=" not in backbone or not _is_timm_name(name):
+    name, _, file = backbone.partition("=")
+    name = TIMM_NAMES.get(name, name)
+    if not file or not _is_timm_name(name):
         return from_weights(weights, image_size)
     model = _create(name, image_size, pretrained=False)
     model.load_state_dict(weights)

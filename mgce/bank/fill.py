@@ -40,9 +40,8 @@ def try_views(image: ImageLike, key: bytes, views: list[int], config: Config) ->
 
 def read_crops(image: ImageLike, key: bytes, views: list[int], config: Config) -> list[np.ndarray]:
     crops = read_views(image, key, views, config.image_size, config.crop == "whole", config.mirror)
-    return [
-        np.ascontiguousarray(crop) for crop in crops
-    ]  # a mirrored one is slow to copy, so a decoding thread does it
+    # A mirrored crop is slow to copy, so that is done here, in a decoding thread.
+    return [np.ascontiguousarray(crop) for crop in crops]
 
 
 def n_views_of(config: Config) -> int:
@@ -51,7 +50,11 @@ def n_views_of(config: Config) -> int:
 
 def store_of(trunk: Trunk, config: Config) -> Store:
     name = f"v{LAYOUT}-{fingerprint(trunk)}-{trunk.heads}h-{config.image_size}px-{config.precision}"
-    return Store(name + "-whole" * (config.crop == "whole") + "-unmirrored" * (not config.mirror), *trunk.shape)
+    if config.crop == "whole":
+        name += "-whole"
+    if not config.mirror:
+        name += "-unmirrored"
+    return Store(name, *trunk.shape)
 
 
 def fill_store(store: Store, images: dict[bytes, ImageLike], trunk: Trunk, config: Config) -> dict[Key, int]:
@@ -61,7 +64,8 @@ def fill_store(store: Store, images: dict[bytes, ImageLike], trunk: Trunk, confi
 
     def compute(part: list[bytes]) -> None:
         left = _lacking(store.index(), part, n_views)
-        progress.update(sum(len(missing[key]) for key in part if key in missing and key not in left))  # by other runs
+        done_by_other_runs = {key: missing[key] for key in part if key in missing and key not in left}
+        progress.update(_count(done_by_other_runs))
         for keys, tokens, cls in _encoded(images, left, trunk, config):
             store.append(keys, tokens.view(torch.int16).cpu().numpy(), cls.cpu().numpy())
             progress.update(len(keys))

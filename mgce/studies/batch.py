@@ -73,7 +73,10 @@ def local_slots(device: str, jobs: int | None) -> list[dict[str, str]]:
 
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     gpus = listed.split(",") if listed else [str(i) for i in range(torch.cuda.device_count())]
-    gpus = [""] if device == "cpu" else gpus if device == "cuda" else [",".join(gpus)]
+    if device == "cpu":
+        gpus = [""]
+    elif device != "cuda":  # cuda:1 must mean the same card in each run, so each sees them all
+        gpus = [",".join(gpus)]
     count = jobs or len(gpus)
     share = _share(max(loky.cpu_count() // count, 1)) if count > 1 else {}
     return [{"CUDA_VISIBLE_DEVICES": gpus[slot % len(gpus)]} | share for slot in range(count)]
