@@ -34,16 +34,20 @@ def _infomap_here(graph: Graph, seed: int) -> np.ndarray:
     from infomap import Network  # late: only a process that clusters needs it
 
     modules = np.arange(graph.n_nodes)
-    if len(graph.weight):
-        network = Network().add_nodes(range(graph.n_nodes)).add_links(np.column_stack(graph[1:]))
-        result = network.run(two_level=True, directed=True, seed=seed + 1)  # it refuses a seed of 0
-        # result.modules() crashes the process if faiss was imported after infomap; the tree does not.
-        for node in result.tree():
-            if node.is_leaf:
-                modules[node.node_id] = node.module_id
-        # No flow reaches a node without an edge, so it costs Infomap nothing to put it anywhere.
-        alone = np.setdiff1d(np.arange(graph.n_nodes), np.concatenate([graph.source, graph.target]))
-        modules[alone] = modules.max() + 1 + np.arange(len(alone))
+    if not len(graph.weight):
+        return modules
+    degree = np.bincount(graph.source, minlength=graph.n_nodes) + np.bincount(graph.target, minlength=graph.n_nodes)
+    alone = np.flatnonzero(degree == 0)
+    network = Network().add_nodes(alone.tolist()).add_links(np.column_stack(graph[1:]))
+    result = network.run(two_level=True, directed=True, seed=seed + 1)  # it refuses a seed of 0
+    # result.modules() crashes the process if faiss was imported after infomap, and result.tree() is slow.
+    for number, module in enumerate(result.leaf_modules()):
+        node = module.firstChild
+        while node is not None:
+            modules[node.node_id] = number
+            node = node.next
+    # No flow reaches a node without an edge, so it costs Infomap nothing to put it anywhere.
+    modules[alone] = graph.n_nodes + alone
     return by_size(modules)
 
 
