@@ -292,7 +292,13 @@ STUDIES = {
         "sweep",
         "largest class / smallest",
     ),
-    "plus": Study("The recipe plus beside MGCE", None, {"mgce": {"recipe": "mgce"}, "plus": PLUS}, "gains"),
+    "plus": Study(
+        "The recipe plus beside MGCE",
+        None,
+        {"mgce": {"recipe": "mgce"}, "plus": PLUS},
+        "gains",
+        questions={"Does plus beat MGCE?": ("plus", "mgce")},
+    ),
     "beyond": Study(
         "Each idea's share of the recipe plus",
         None,

@@ -74,7 +74,7 @@ def setting(table: pd.DataFrame) -> str:
     ours, outside = table[table.source == ""], table[table.source != ""]
     lines = [describe_table(ours)] if len(ours) else [f"{table.dataset.iloc[0]} ({table.n_images.iloc[0]:,} images)"]
     lines += [f"{name}: {', '.join(rows.source.unique())}" for name, rows in outside.groupby("variant", sort=False)]
-    return "\n".join(filter(None, [*lines, *table.note.unique()]))
+    return _lines(*lines, *table.note.unique())
 
 
 def dots(ax: Axes, table: pd.DataFrame, column: str, colour: str, digits: int = 3) -> None:
@@ -277,16 +277,18 @@ def plot_case(table: pd.DataFrame, concepts: pd.DataFrame) -> Plot:
     first = concepts[concepts.seed == concepts.seed.min()]
     for row, epoch in zip(bottom.subplots(len(epochs), 3, squeeze=False, sharey=True), epochs, strict=True):
         _experts_bars(row, first[first.epoch == epoch])
-    bottom.supxlabel(f"Seed {concepts.seed.min()}. {BARS}", size=9)
+    bands = "Bands span the seeds. " if concepts.seed.nunique() > 1 else ""
+    bottom.supxlabel(f"{BARS}\n{bands}The bars are of seed {concepts.seed.min()}.", size=9)
     return figure
 
 
 @styled
 def plot_case_state(state: pd.DataFrame) -> Plot:
     """The rows of one seed and epoch of a case study's trace."""
-    figure, axes = canvas(2.1, 1, 3, sharey=True)
+    figure, axes = canvas(2.4, 1, 3, sharey=True)
     _experts_bars(axes, state)
-    return caption(figure, BARS)
+    figure.suptitle(BARS, size=9)
+    return figure
 
 
 def _experts_bars(axes: Sequence[Axes], state: pd.DataFrame) -> None:

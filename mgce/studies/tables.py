@@ -47,10 +47,10 @@ def beside(table: pd.DataFrame, paper: pd.DataFrame, counts: bool = False) -> pd
     """A summary of our table, and then columns with the paper's numbers for the same rows."""
     several = table.dataset.nunique() > 1
     parts = []
-    for whose, rows in (("Ours", table), ("Paper (quoted)", paper)):
+    for whose, rows in (("Ours", table), ("Paper (quoted)", paper.filter(table.columns))):
         if len(rows):
             parts.append(summary(rows.assign(dataset=f"{whose}, " + rows.dataset if several else f"{whose}:"), counts))
-    return pd.concat(parts, axis=1).fillna("–")
+    return pd.concat(parts, axis=1).fillna("–").rename_axis(None)
 
 
 def floor(table: pd.DataFrame) -> pd.DataFrame:
