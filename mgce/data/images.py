@@ -50,10 +50,6 @@ def digest(image: ImageLike) -> bytes:
     return hashlib.sha256(repr(pixels.size).encode() + pixels.tobytes()).digest()[:16]
 
 
-def digests(image: ImageLike) -> tuple[bytes, bytes]:  # TODO: goes when curate/ uses digest()
-    return digest(image), b""
-
-
 def read_image(image: ImageLike, at_least: int | None = None) -> Image.Image:
     """The image as a person sees it: upright, 8-bit sRGB, on white where it is transparent. Or one of UNREADABLE.
 
