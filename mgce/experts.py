@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mgce.cluster._copies import join_copies
-from mgce.cluster.choose_k import LARGEST_K, choose_k
+from mgce.cluster.choose_k import LARGEST_K, SCORES, choose_k
 from mgce.cluster.communities import by_size, infomap_each
 from mgce.cluster.graph import EdgeRule, knn_graph
 from mgce.cluster.neighbours import Neighbours, nearest, unit
@@ -45,10 +45,10 @@ def search_k(z: Tensor, y: np.ndarray, config: Config) -> tuple[int, list[list[f
 
 def algorithm_1(table: Neighbours, y: np.ndarray, config: Config) -> tuple[int, list[list[float]]]:
     k, scores = choose_k(
-        table, y, edge_rule(config), use_labels=config.labels_in_search, min_size=config.min_concept_size,
-        seed=config.seed, workers=config.workers, verbose=config.verbose,
+        table, y, edge_rule(config), guarded=config.k_search == "guarded", use_labels=config.labels_in_search,
+        min_size=config.min_concept_size, seed=config.seed, workers=config.workers, verbose=config.verbose,
     )  # fmt: skip
-    return k, scores.to_numpy().tolist()
+    return k, scores[SCORES].to_numpy().tolist()
 
 
 def expert_ks(k: int, scales: tuple[float, ...]) -> list[int]:

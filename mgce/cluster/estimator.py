@@ -24,6 +24,7 @@ _PARAMETERS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "min_size": ("an integer from 1", lambda n: isinstance(n, Integral) and int(n) >= 1),
     "similarity": ("'cosine' or 'shifted'", lambda name: name in ("cosine", "shifted")),
     "edges": ("'paper' or 'authors'", lambda name: name in ("paper", "authors")),
+    "k_search": ("'guarded' or 'literal'", lambda name: name in ("guarded", "literal")),
     "labels_in_search": ("True or False", lambda flag: isinstance(flag, bool | np.bool_)),
     "device": ("a device's name", lambda name: isinstance(name, str)),
     "search": ("'auto', 'faiss' or 'torch'", lambda name: name in ("auto", "faiss", "torch")),
@@ -44,7 +45,7 @@ class SemiInfomap(ClusterMixin, BaseEstimator):
         threshold: δ, the similarity that an edge must exceed.
         n_categories: if given, the smallest clusters merge until this many are left, and none is dropped.
         min_size: otherwise, the members of a smaller cluster are outliers.
-        similarity, edges, labels_in_search, device, search: as in `Config`.
+        similarity, edges, k_search, labels_in_search, device, search: as in `Config`.
         random_state: Infomap's seed.
         n_jobs: processes for Algorithm 1. None or -1 is one per core.
 
@@ -52,7 +53,7 @@ class SemiInfomap(ClusterMixin, BaseEstimator):
         labels_: [N] clusters, numbered by falling size; -1 is an outlier.
         n_clusters_: how many there are.
         k_: the k that was used.
-        k_scores_: Algorithm 1's candidates and their scores, or None if k was given.
+        k_scores_: Algorithm 1's candidates, their scores and whether the guard allowed them, or None if k was given.
         graph_: the edges that Infomap saw.
     """
 
@@ -65,6 +66,7 @@ class SemiInfomap(ClusterMixin, BaseEstimator):
         min_size: int = 5,
         similarity: str = "cosine",
         edges: str = "paper",
+        k_search: str = "guarded",
         labels_in_search: bool = False,
         device: str = "cpu",
         search: str = "auto",
@@ -72,7 +74,8 @@ class SemiInfomap(ClusterMixin, BaseEstimator):
         n_jobs: int | None = None,
     ) -> None:
         self.k, self.threshold, self.n_categories, self.min_size = k, threshold, n_categories, min_size
-        self.similarity, self.edges, self.labels_in_search = similarity, edges, labels_in_search
+        self.similarity, self.edges = similarity, edges
+        self.k_search, self.labels_in_search = k_search, labels_in_search
         self.device, self.search, self.random_state, self.n_jobs = device, search, random_state, n_jobs
 
     def fit(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
@@ -89,8 +92,8 @@ class SemiInfomap(ClusterMixin, BaseEstimator):
         if self.k == "auto":
             workers = None if self.n_jobs == -1 else self.n_jobs
             self.k_, self.k_scores_ = choose_k(
-                table, classes, rule, use_labels=self.labels_in_search, min_size=self.min_size, seed=seed,
-                workers=workers,
+                table, classes, rule, guarded=self.k_search == "guarded", use_labels=self.labels_in_search,
+                min_size=self.min_size, seed=seed, workers=workers,
             )  # fmt: skip
         else:
             self.k_, self.k_scores_ = int(self.k), None

@@ -12,7 +12,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from mgce import SemiInfomap, clustering_accuracy
 from mgce.cluster import communities, estimator, neighbours
-from mgce.cluster.choose_k import fine_candidates
+from mgce.cluster.choose_k import fine_candidates, pair_score
 from mgce.cluster.communities import by_size, infomap, infomap_each
 from mgce.cluster.graph import EdgeRule, knn_graph
 from mgce.cluster.merge import merge_smallest
@@ -117,8 +117,34 @@ def test_algorithm_1_equals_a_search_per_candidate(labels_in_search, monkeypatch
     expected = best(range(max(coarse // 2 + 1, 4), 2 * coarse), 1)
     searches = []
     monkeypatch.setattr(estimator, "nearest", lambda *a: searches.append(a) or nearest(*a))
-    assert SemiInfomap(threshold=0.3, labels_in_search=labels_in_search).fit(x, y).k_ == expected
+    assert SemiInfomap(threshold=0.3, k_search="literal", labels_in_search=labels_in_search).fit(x, y).k_ == expected
     assert len(searches) == 1
+
+
+def test_the_pair_score_on_paper():
+    # Two of class 0's three labels are together, and class 1 has one label. Their clusters' sizes are 3, 3, 2, 2.
+    y, clusters = np.array([0, 0, -1, 0, 1, -1]), np.array([0, 0, 0, 1, 1, -1])
+    assert pair_score(y, clusters) == pytest.approx((0.5 + 0.5 + 0) / 3 / (10 / 4) ** 0.5)
+
+
+def test_the_guard_keeps_new_classes_that_algorithm_1_lets_join():
+    # The new classes come in look-alike threes, far from the known ones.
+    rng, truth = np.random.default_rng(0), np.repeat(np.arange(12), 20)
+    centres = rng.normal(size=(6, 32))[[0, 1, 2, 3, 3, 3, 4, 4, 4, 5, 5, 5]] + rng.normal(0, 0.4, (12, 32))
+    x = centres[truth] + rng.normal(0, 0.25, (240, 32))
+    y = np.where((truth < 3) & (np.arange(240) % 2 == 0), truth, -1)
+    assert SemiInfomap(k_search="literal").fit(x, y).n_clusters_ == 6
+    assert SemiInfomap().fit(x, y).n_clusters_ == 12
+
+
+def test_the_guard_sees_a_new_class_join_a_known_one():
+    # Two known classes of 30, each with a new look-alike, among so many others that no k is too large by count.
+    rng, truth = np.random.default_rng(0), np.repeat(np.arange(24), 30)
+    centres = rng.normal(size=(12, 32))[np.arange(24) % 12] + rng.normal(0, 0.4, (24, 32))
+    x = centres[truth] + rng.normal(0, 0.25, (720, 32))
+    y = np.where((truth < 2) & (np.arange(720) % 2 == 0), truth, -1)
+    model = SemiInfomap(n_jobs=1).fit(x, y)
+    assert model.n_clusters_ == 24 and not model.k_scores_.set_index("k").allowed[64]
 
 
 @given(seeds, st.integers(1, 8))
