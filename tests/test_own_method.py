@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from lessons import notebook_file, run_all, use_widgets
 
 import mgce
 from mgce import MGCE
 from mgce.cli import main
-from mgce.course.files import with_answers
 from mgce.studies import batch
 from mgce.studies.catalogue import BASELINES
 from mgce.viz.style import Plot
@@ -20,16 +20,6 @@ from mgce.viz.style import Plot
 ROOT = Path(__file__).parents[1]
 PAGE = (ROOT / "docs/extending.md").read_text(encoding="utf-8")
 EXAMPLES = re.findall(r"```python\n(.*?)```", PAGE, re.S)
-
-
-def run_cells(notebook, parameters):
-    """As papermill does, less the seconds that a kernel takes to start."""
-    names = {"__name__": "__main__"}
-    for cell in notebook.cells:
-        if cell.cell_type == "code":
-            exec(cell.source, names)
-            names |= parameters if "parameters" in cell.metadata.get("tags", []) else {}
-    return names
 
 
 @pytest.fixture
@@ -142,12 +132,6 @@ def small(tiny):
     return {"dataset": "photos", "backbone": tiny["backbone"], "image_size": 32, "epochs": 1}
 
 
-def move_each_control(widget):
-    for control in widget.controls.values():
-        before, control.index = bytes(widget.picture.value), (control.index + 1) % len(control.options)
-        assert bytes(widget.picture.value) != before
-
-
 def test_notebook_10_with_a_renamed_method_and_a_changed_loss(desk, small, monkeypatch, capsys):
     """On a folder, with its answers and widgets, and with the learner's own copy of cms.py."""
     monkeypatch.syspath_prepend(desk)  # so that what the notebook adds is taken off again
@@ -156,7 +140,7 @@ def test_notebook_10_with_a_renamed_method_and_a_changed_loss(desk, small, monke
     edit(desk / "cms.py", "CMS", "MINE")
     edit(desk / "cms.py", "itself | twin", "itself")
     edit(desk / "cms.py", '"MGCE": {}', '"Theirs": {"known_k": True, "epochs": 2}')
-    names = run_cells(with_answers(ROOT / "notebooks/10_your_own_method.ipynb"), small | {"seeds": 2})
+    names = run_all(notebook_file(10), small | {"seeds": 2})
     printed = capsys.readouterr().out
     assert "Run 8 of 8: Theirs, seed 1" in printed
     assert re.search(r"^MINE( & [\d.]+ \$\\pm\$ [\d.]+){3} \\\\$", printed, re.M)
@@ -165,14 +149,13 @@ def test_notebook_10_with_a_renamed_method_and_a_changed_loss(desk, small, monke
 
     mine = names["runs"]["MINE", 0]
     assert mine.history_.loss[0] == mine.history_.extra_loss[0] > 0
-    move_each_control(names["shift_widget"])
-    move_each_control(names["error_widget"])
+    assert use_widgets(names) == 2
 
 
 def test_notebook_11_on_a_folder_with_a_hierarchy(desk, small):
     Path("classes.csv").write_text("class,tone\nred,warm\nyellow,warm\ngreen,cool\nblue,cool\ngrey,cool\n")
-    names = run_cells(with_answers(ROOT / "notebooks/11_analyse_a_run.ipynb"), small | {"hierarchy": "classes.csv"})
+    names = run_all(notebook_file(11), small | {"hierarchy": "classes.csv"})
     assert set(names["errors"].hierarchy.level) == {"class", "tone"}
     figures = desk / "runs/course/photos/figures"
     assert {file.stem for file in figures.glob("11_*.png")} == {file.stem for file in figures.glob("11_*.pdf")} != set()
-    move_each_control(names["tree_widget"])
+    assert use_widgets(names) == 1

@@ -1,15 +1,17 @@
 """How training goes: the loss, the accuracy and the number of categories, epoch by epoch."""
 
 from collections.abc import Mapping
+from itertools import cycle
 from typing import Any
 
 import pandas as pd
 from IPython.display import display, update_display
 
 from mgce.runs.folder import Run
-from mgce.viz.style import Plot, canvas, cluster_colours, styled
+from mgce.viz.style import Plot, canvas, styled
 
 PANELS = {"loss": "Loss", "all": "All accuracy", "old": "Old", "new": "New", "n_categories": "Categories"}
+COLOURS = ("#332288", "#CC6677", "#117733", "#88CCEE", "#882255", "#AAAA00", "#44BB99", "#DDCC77")  # Paul Tol's
 
 
 def from_frozen(run: Run) -> pd.DataFrame:
@@ -24,8 +26,7 @@ def plot_curves(histories: Mapping[str, pd.DataFrame]) -> Plot:
     panels = [column for column in PANELS if any(column in history for history in histories.values())]
     figure, axes = canvas(3, 1, len(panels), squeeze=False, sharex=True)
     axes = dict(zip(panels, axes[0], strict=True))
-    colours = cluster_colours(range(0, 2 * len(histories), 2))  # every other one is too pale for a line
-    for (name, history), colour in zip(histories.items(), colours, strict=True):
+    for (name, history), colour in zip(histories.items(), cycle(COLOURS)):
         for column, ax in axes.items():
             points = history.reindex(columns=["epoch", column]).dropna()
             ax.plot(points.epoch, points[column], ".-", color=colour, label=name, markersize=4)

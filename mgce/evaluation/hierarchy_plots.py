@@ -22,8 +22,8 @@ def plot_hierarchy(evaluation: Evaluation) -> Plot:
     figure, axes = canvas(3.6, 1, table.level.nunique(), squeeze=False)
     for ax, (level, rows) in zip(axes[0], table.groupby("level", sort=False), strict=True):
         for expert, own in rows.groupby("expert", sort=False):
-            style = {"color": EXPERTS.get(expert), "marker": MARKERS.get(expert, "o"), "markevery": 0.08}
-            ax.plot(own.epoch, own.ami, label=expert, markersize=5, **style)
+            style = {"color": EXPERTS.get(expert), "marker": MARKERS.get(expert, "o"), "markersize": 5}
+            ax.plot(own.epoch, own.ami, label=expert, markevery=max(len(own) // 10, 1), **style)
         ax.set(title=f"{short(level)}: {evaluation.levels[level].nunique():,} groups", xlabel="epoch (0 is frozen)")
         ax.locator_params(axis="x", integer=True, min_n_ticks=1)
     axes[0, 0].set_ylabel("adjusted mutual information")
@@ -63,9 +63,10 @@ def plot_tree(evaluation: Evaluation, label: str | None = None, roots: int = 4) 
                 ax.plot([x - 0.9, x - 0.5, x - 0.5, x - 0.1], [parent, parent, own, own], color=GREY, linewidth=0.8)
             else:
                 ax.axhline(own - 0.5, color=FAINT, linewidth=0.8)
+    ax.text(-0.5, -0.7, "a border's colour is the true class", color=GREY)
     ax.set_xlim(-STEP * len(experts) - 0.6, COLUMNS - 0.5)
     which = "that branch most" if label is None else f"that hold most of {short(label, 40)}"
-    figure.suptitle(f"The concepts {which}, and their largest parts. A border's colour is the true class")
+    figure.suptitle(f"The concepts {which}, and their largest parts, with their numbers of images")
     return captioned(figure, evaluation)
 
 
