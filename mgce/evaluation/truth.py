@@ -5,9 +5,10 @@ class), and a second one of the held-out images, if there are any.
 """
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,7 @@ from mgce.data.collection import one_each
 from mgce.data.dataset import Dataset
 from mgce.data.labels import labels_of_images, warn_of_twins
 from mgce.data.matching import read_image_table
-from mgce.data.names import NO_LABEL, as_names
+from mgce.data.names import NO_LABEL, as_names, warn_of_placeholders
 from mgce.data.split_file import read_flags, split_table
 from mgce.data.tables import Table, name_of, read_table
 from mgce.evaluation.inputs import Folder, benchmark_of
@@ -29,7 +30,7 @@ Truth: TypeAlias = Table | Dataset | Iterable[Any] | None
 
 def run_beside_truth(run: Run, truth: Truth, data: Folder | None) -> tuple[pd.DataFrame, pd.DataFrame | None]:
     """A held-out image that `truth` does not name keeps the class that the run stored."""
-    paths, held_out = list(run.assignments.path), run.held_out
+    paths, held_out, known = list(run.assignments.path), run.held_out, run.names["known"]
     if truth is None:
         return run.assignments.assign(label=run.truth or _truth_of_first_release(run, data)), held_out
     if isinstance(truth, Dataset):
@@ -38,13 +39,14 @@ def run_beside_truth(run: Run, truth: Truth, data: Folder | None) -> tuple[pd.Da
         held_out_paths = [] if held_out is None else list(held_out.path)
         folder = run.manifest.get("source") or data
         labels = labels_of_images(truth, Path(folder).expanduser() if folder else None, paths + held_out_paths, "truth")
-        if held_out is not None:
-            given = zip(labels[len(paths) :], held_out.label, strict=True)
-            held_out = held_out.assign(label=[new or stored for new, stored in given])
     else:
         labels = as_names(one_each("truth", truth, len(paths)))
+    labels = _spelt_alike(labels, known)
+    if held_out is not None and isinstance(truth, Table):
+        given = zip(labels[len(paths) :], held_out.label, strict=True)
+        held_out = held_out.assign(label=[new or stored for new, stored in given])
     training = run.assignments.assign(label=labels[: len(paths)])
-    _warn_of_gaps(training, run.names["known"])
+    _warn_of_gaps(training, known)
     return training, held_out
 
 
@@ -68,11 +70,16 @@ def table_beside_truth(predictions: Table, truth: Truth) -> tuple[pd.DataFrame, 
             "give each a row, with the category left blank if it is in none"
         )
     known = sorted(set(images.label[images.labelled | images.is_old].dropna()))
-    if not known:
-        warnings.warn("the truth is no split file, so every image is scored and no class counts as old", stacklevel=1)
+    if not images.labelled.any():
+        also = "" if known else " and no class counts as old"
+        warnings.warn(f"the truth marks no image as labelled, so every image is scored{also}", stacklevel=1)
     _warn_of_unscored(images.path[images.label.isna() & ~images.labelled])
 
-    images["category"] = rows.category.fillna("").map(lambda name: "" if NO_LABEL.fullmatch(name) else name)
+    names = ["" if NO_LABEL.fullmatch(name) else name for name in rows.category.fillna("")[images.index]]
+    if not any(names):
+        raise ValueError(f"{name_of(predictions)} puts no image in a category: is its column category empty?")
+    warn_of_placeholders(set(names), "leave its cells blank")
+    images["category"] = _spelt_alike(names, known)
     # Clusters 0, 1, 2 beside classes 0, 1, 2 are mere numbers, and not the program's word on which class each is.
     bear_names = any(not name.isdigit() for name in set(images.category) & set(known))
     placed = np.where(images.category.isin(known), "known", "new") if bear_names else "clustered"
@@ -93,10 +100,17 @@ def _read_truth(truth: Truth) -> pd.DataFrame:
     if len(again := rows.path[rows.path.duplicated()]):
         raise ValueError(f"{name_of(table)}, row {again.index[0]}: {again.iloc[0]!r} has a row already")
     rows = rows.reindex(columns=["path", "truth", "label", "is_old", "held_out"], fill_value="")
-    images = pd.DataFrame({"path": rows.path, "label": rows.truth.replace("", None), "labelled": rows.label != ""})
+    classes = _spelt_alike([name or None for name in rows.truth])
+    images = pd.DataFrame({"path": rows.path, "label": classes, "labelled": rows.label != ""})
     images["is_old"], images["held_out"] = read_flags(table, rows.is_old), read_flags(table, rows.held_out)
     warn_of_twins(rows.truth)
     return images.reset_index(drop=True)
+
+
+def _spelt_alike(names: Sequence[str | None], known: Sequence[str] = ()) -> list[str | None]:
+    """macOS stores an accent apart from its letter. Names that differ only so are one, spelt as in `known`."""
+    spelling = {normalize("NFC", name): name for name in [*names, *known] if name}
+    return [name and spelling[normalize("NFC", name)] for name in names]
 
 
 def _warn_of_unscored(paths: pd.Series) -> None:

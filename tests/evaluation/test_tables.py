@@ -2,10 +2,11 @@
 
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 
-from mgce import evaluate, load_dataset
+from mgce import MGCE, evaluate, load_dataset
 from mgce.cli import main
 
 # Cats are known, and one has a label. The last two images are held out.
@@ -50,6 +51,22 @@ def test_a_truth_that_is_no_split_scores_every_image_and_says_so():
     assert (found["all"], found["old"]) == (5 / 8, None)
 
 
+def test_what_would_change_the_score_in_silence_is_named():
+    with pytest.warns(UserWarning, match="every image is scored$"):
+        evaluate(THEIRS, SPLIT.drop(columns="label"))
+    with pytest.warns(UserWarning, match="'NA'"):
+        evaluate(THEIRS.replace({"category": {-1: "NA"}}), SPLIT)
+
+
+def test_an_accent_stored_apart_from_its_letter_makes_no_other_class():
+    whole, apart = "Rötel", "Ro\u0308tel"
+    truth = SPLIT.assign(truth=[whole, apart] * 2 + ["dog"] * 4 + [whole, "dog"])
+    assert evaluate(THEIRS, truth)["all"] == 5 / 7
+    vectors = np.repeat(np.eye(2), 10, axis=0) + np.random.default_rng(0).normal(0, 0.01, (20, 2))
+    model = MGCE(k=5, verbose=False).fit_vectors(vectors, [whole] * 3 + [None] * 17)
+    assert model.evaluate([apart] * 10 + ["dog"] * 10).images.old.sum() == 7
+
+
 def test_a_runs_own_table_scores_as_the_run_does(fitted, photos):
     model, folder = fitted
     truth = pd.DataFrame({"path": photos[0], "label": [*photos[2][:-5], *["pink"] * 5]})
@@ -72,6 +89,7 @@ def test_a_dataset_is_a_truth_and_brings_its_images():
         (THEIRS.replace("0.jpg", "8.jpg"), SPLIT, "lacks 1 of the images to score, first 9.jpg"),
         (THEIRS.replace("0.jpg", "1.jpg"), SPLIT, "row 3: 1.jpg is in another cluster"),
         (THEIRS.replace("0.jpg", "moon.jpg"), SPLIT, "row 2: 'moon.jpg' is no image"),
+        (THEIRS.assign(category=""), SPLIT, "puts no image in a category"),
         (THEIRS[["path"]], SPLIT, "path and category"),
         (THEIRS, None, "scored against --truth"),
         (THEIRS, SPLIT.replace("0.jpg", "1.jpg"), "row 3: '1.jpg' has a row already"),
