@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mgce.cluster._copies import join_copies
-from mgce.cluster.choose_k import LARGEST_K, SCORES, choose_k
+from mgce.cluster.choose_k import LARGEST_K, SCORES, choose_k, largest_k
 from mgce.cluster.communities import by_size, infomap_each
 from mgce.cluster.graph import EdgeRule, knn_graph
 from mgce.cluster.neighbours import Neighbours, nearest, unit
@@ -36,14 +36,24 @@ def edge_rule(config: Config) -> EdgeRule:
     return EdgeRule(config.threshold, config.similarity, config.edges)
 
 
-def search_k(z: Tensor, y: np.ndarray, config: Config) -> tuple[int, list[list[float]]]:
-    """The given k, or Algorithm 1's on the frozen features z [N, D], with the scores of its candidates."""
-    if config.k != "auto":
-        return config.k, []
-    return algorithm_1(nearest(unit(z.cpu().numpy()), LARGEST_K, config.device, config.search), y, config)
+def neighbourhoods(features: Tensor, k: int, config: Config, earlier: Neighbourhoods | None = None) -> Neighbourhoods:
+    """Of features [N, D]. The search is quadratic, so an earlier one is taken if it holds the answer."""
+    x = unit(features.cpu().numpy())
+    if earlier and k <= earlier.table.ids.shape[1] + 1 and np.array_equal(x, earlier.vectors):
+        return Neighbourhoods(x, earlier.table.first(k))
+    return Neighbourhoods(x, nearest(x, k, config.device, config.search))
+
+
+def neighbours_to_search(y: np.ndarray, config: Config) -> int:
+    """Enough for each of Algorithm 1's candidates, and as a rule for the experts at the one that it chooses."""
+    if config.k_search == "literal":
+        return LARGEST_K
+    limit = largest_k(len(y), max(len(np.unique(y[y >= 0])), 1))
+    return min(max(limit, *expert_ks(limit, config.expert_scales)), LARGEST_K)
 
 
 def algorithm_1(table: Neighbours, y: np.ndarray, config: Config) -> tuple[int, list[list[float]]]:
+    """The chosen k, and the scores of its candidates."""
     k, scores = choose_k(
         table, y, edge_rule(config), guarded=config.k_search == "guarded", use_labels=config.labels_in_search,
         min_size=config.min_concept_size, seed=config.seed, workers=config.workers, verbose=config.verbose,
@@ -56,15 +66,16 @@ def expert_ks(k: int, scales: tuple[float, ...]) -> list[int]:
     return [max(round(k * scale), 2) for scale in scales]
 
 
-def find_concepts(z: Tensor, v: Tensor, y: np.ndarray, k: int, config: Config) -> Clustering:
+def find_concepts(
+    z: Tensor, v: Tensor, y: np.ndarray, k: int, config: Config, earlier: Neighbourhoods | None = None
+) -> Clustering:
     """Each expert's concepts, from the features z [N, D] or from their projections v [E, N, D]."""
     ks = expert_ks(k, config.expert_scales)
     sources = v if config.graph_on == "projection" else [z]  # on z, one neighbour search serves all
-    vectors = [unit(x.cpu().numpy()) for x in sources]
-    spaces = [Neighbourhoods(x, nearest(x, max(*ks, config.min_size), config.device, config.search)) for x in vectors]
+    spaces = [neighbourhoods(x, max(*ks, config.min_size), config, earlier) for x in sources]
     modules = semi_infomap_each(spaces, ks, y, config)
     concepts = np.stack([by_size(own, config.min_concept_size) for own in modules])
-    return Clustering(concepts, Neighbourhoods(vectors[0], spaces[0].table.first(ks[0])), modules[0])
+    return Clustering(concepts, Neighbourhoods(spaces[0].vectors, spaces[0].table.first(ks[0])), modules[0])
 
 
 def semi_infomap_each(spaces: list[Any], ks: list[int], y: np.ndarray, config: Config) -> list[np.ndarray]:

@@ -9,6 +9,7 @@ from torch import nn
 from mgce import Config, SemiInfomap, experts, sampling
 from mgce.experts import expert_ks, find_concepts, prototypes, update_memory
 from mgce.network import Heads
+from mgce.seams.clusterer import Clusterer
 
 
 def test_eq_13():
@@ -64,6 +65,24 @@ def test_each_expert_is_semi_infomap_at_its_own_k(graph_on, monkeypatch):
         assert np.array_equal(concepts[r], SemiInfomap(k).fit_predict(x.numpy(), y))
     base, fine, coarse = concepts.max(1)
     assert fine > base > coarse
+
+
+@pytest.mark.parametrize("k_search", ["guarded", "literal"])
+@pytest.mark.parametrize("moved", [False, True])
+def test_algorithm_1s_search_serves_the_first_epoch_if_the_features_are_the_same(k_search, moved, monkeypatch):
+    searches, nearest = [], experts.nearest
+    monkeypatch.setattr(experts, "nearest", lambda *a: searches.append(a) or nearest(*a))
+    torch.manual_seed(0)
+    truth, config = np.arange(120) // 12, Config(device="cpu", k_search=k_search)
+    z, y = torch.randn(10, 16)[truth] + 0.4 * torch.randn(120, 16), np.where(truth < 5, truth, -1)
+    clusterer = Clusterer(z, y, config)
+    k, _ = clusterer.k(z)
+    assert k == SemiInfomap(k_search=k_search).fit(z.numpy(), y).k_
+
+    z = z.flip(0) if moved else z
+    concepts = clusterer.concepts(z, z[None], k).concepts
+    assert len(searches) == 1 + moved
+    assert np.array_equal(concepts, find_concepts(z, z[None], y, k, config).concepts)
 
 
 def test_instance_batches_are_half_labelled_pairs_of_different_views():

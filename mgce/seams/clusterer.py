@@ -13,7 +13,15 @@ from mgce.cluster.choose_k import UNGUIDED_K
 from mgce.cluster.communities import by_size
 from mgce.cluster.neighbours import nearest, unit
 from mgce.config import BEYOND, Config
-from mgce.experts import Clustering, Neighbourhoods, expert_ks, find_concepts, search_k
+from mgce.experts import (
+    Clustering,
+    Neighbourhoods,
+    algorithm_1,
+    expert_ks,
+    find_concepts,
+    neighbourhoods,
+    neighbours_to_search,
+)
 from mgce.inference import Partition, find_categories
 from mgce.seams.files import accepted, load_code
 
@@ -26,16 +34,22 @@ class Clusterer:
     A run makes one, from the frozen features [N, D] in float16 and y [N]. A resumed run makes it again.
     """
 
+    _searched: Neighbourhoods | None = None  # Algorithm 1's search, which serves the first epoch too
+
     def __init__(self, frozen: Tensor, y: np.ndarray, config: Config) -> None:
         self.frozen, self.y, self.config = frozen, y, config
 
     def k(self, z: Tensor) -> tuple[int, list[list[float]]]:
         """Before training: k, and the scores of its candidates. A resumed run remembers them and does not ask."""
-        return search_k(z, self.y, self.config)
+        if self.config.k != "auto":
+            return self.config.k, []
+        self._searched = neighbourhoods(z, neighbours_to_search(self.y, self.config), self.config)
+        return algorithm_1(self._searched.table, self.y, self.config)
 
     def concepts(self, z: Tensor, v: Tensor, k: int) -> Clustering:
         """Before each epoch and after the last, from the features z [N, D] and the projections v [E, N, D]."""
-        return find_concepts(z, v, self.y, k, self.config)
+        searched, self._searched = self._searched, None
+        return find_concepts(z, v, self.y, k, self.config, searched)
 
     def partners(self, concepts: np.ndarray, epoch: int) -> np.ndarray:
         """Before each epoch, from the concepts [E, N]: the image that gives each image's second view, [N]."""
