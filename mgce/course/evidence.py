@@ -5,9 +5,9 @@ from pathlib import Path
 import pandas as pd
 from IPython.display import display
 
-from mgce.course.lesson import note
+from mgce.course.lesson import note, plain
 from mgce.studies.catalogue import about
-from mgce.studies.plots import plot_quoted, plot_study
+from mgce.studies.plots import plot_quoted, plot_study, setting
 from mgce.studies.results import PAPERS_SETTING, load, load_study, quoted, quoted_for
 from mgce.studies.tables import as_markdown, beside
 from mgce.studies.verdicts import answers
@@ -41,7 +41,8 @@ class Evidence:
         ours = self.table(study)
         if ours is not None and len(paper := quoted_for(ours, [study])):
             cells = beside(ours, paper, counts=about(study).plot == "counts")
-            note(f"{as_markdown(cells)}\nThe paper's columns are {PAPERS_SETTING}.")
+            settings = f"Ours: {plain(setting(ours).splitlines()[0])}<br>Paper: {PAPERS_SETTING}"
+            note(f"{as_markdown(cells)}\n<small>{settings}</small>")
 
     def quoted(self) -> Plot:
         """The paper's own main table."""
