@@ -56,7 +56,8 @@ def _measured(cell: Cell, entry: Entry, features: str | None) -> dict[str, Any]:
     scores = entry["scores"][str(cell.readout)]
     run = {"seconds": entry["seconds"], "run": entry["run"]}
     if features:
-        return scores | run | {"source": f"the features in {Path(features).name}, clustered by {cell.readout.name}"}
+        how = f"{cell.readout.name} with K {'given' if cell.readout.known_k else 'unknown'}"
+        return scores | run | {"source": f"the features in {Path(features).name}, clustered by {how}"}
     # Before training, a run is scored by its own clustering alone.
     frozen = {f"frozen_{name}": x if cell.readout.name == "infomap" else None for name, x in entry["frozen"].items()}
     setting = {name: (entry["config"] | entry["machine"]).get(name) for name in SETTING}

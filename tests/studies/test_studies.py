@@ -161,7 +161,8 @@ def test_another_programs_features_are_a_row_and_new_ones_a_new_run(run, tmp_pat
     study = Study("Mine", None, {"Mine": {"features": str(file), "readout": "kmeans", "known_k": True}})
     np.save(file, np.eye(10)[data.truth])
     assert run(study)["all"].tolist() == [1]
-    assert "Mine: the features in mine.npy" in (tmp_path / "figures/mine.md").read_text("utf-8")
+    page = (tmp_path / "figures/mine.md").read_text("utf-8")
+    assert "Mine: the features in mine.npy, clustered by kmeans with K given" in page
     np.save(file, np.random.default_rng(0).normal(size=(100, 10)))
     assert run(study)["all"][0] < 0.5
 
