@@ -17,7 +17,6 @@ from mgce.data.dataset import split as published_split
 from mgce.data.downloads import Archive, fetch, known_classes
 from mgce.data.embedded import EMBEDDED
 from mgce.data.folder import check_layout, folder_label, list_images
-from mgce.data.hierarchy import hierarchy_of
 from mgce.data.images import ImageLike
 from mgce.data.names import meant
 from mgce.data.split_file import apply_split
@@ -186,10 +185,7 @@ def _load_published(name: str, data: str | os.PathLike | None, download: bool) -
             stacklevel=3,
         )
     images = images or [root / path for path in paths]
-    hierarchy = hierarchy_of(name, classes)
-    return Dataset(
-        name, images, paths, classes, truth, labelled, preset=name, root=root.absolute(), hierarchy=hierarchy
-    )
+    return Dataset(name, images, paths, classes, truth, labelled, preset=name, root=root.absolute())
 
 
 def check_name(name: str | os.PathLike) -> None:

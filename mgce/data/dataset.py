@@ -24,7 +24,6 @@ class Dataset:
     preset: str | None = None  # of Config: a published benchmark's name, and None for a folder
     root: Path | None = None  # the folder that `paths` start from
     attributes: pd.DataFrame | None = None  # a row per image: what else is known of it, such as its typeface
-    hierarchy: pd.DataFrame | None = None  # a row per class: the column `class`, then one per coarser level
     split_options: dict[str, Any] = field(default_factory=dict)  # those that load_dataset was given
 
     @property

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from mgce.data.dataset import Dataset, split
-from mgce.data.hierarchy import hierarchy_of
 
 HERE = Path(__file__).parent
 COLOURS = np.array(["red", "yellow", "green", "cyan", "blue", "magenta"])  # of the hues 0, 60, ..., 300 degrees
@@ -37,7 +36,6 @@ def load_letters() -> Dataset:
         labelled=split(truth, np.flatnonzero(classes.known)),
         preset="demo",
         attributes=pd.DataFrame(attributes),
-        hierarchy=hierarchy_of("demo", list(classes["class"])),
     )
 
 

@@ -3,9 +3,11 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from unicodedata import normalize
 
 import pandas as pd
 
+from mgce.data.labels import warn_of_twins
 from mgce.data.names import meant, some
 from mgce.data.tables import Table, name_of, read_table
 
@@ -14,7 +16,8 @@ TWO_WORD_MAKES = ("AM General", "Aston Martin", "Land Rover")
 
 def read_hierarchy(table: Table, classes: Sequence[str]) -> pd.DataFrame:
     """A row for each of `classes`, in their order. The table may list other classes too."""
-    where, rows = name_of(table), read_table(table, ["class"], others=True).drop_duplicates()
+    where, rows = name_of(table), read_table(table, ["class"], others=True)
+    rows = rows.map(lambda name: normalize("NFC", name)).drop_duplicates()
     n_groups = rows.drop(columns="class").nunique()
     levels = list(n_groups[n_groups > 1].sort_values(ascending=False, kind="stable").index)  # the finest first
     if not levels:
@@ -29,6 +32,7 @@ def read_hierarchy(table: Table, classes: Sequence[str]) -> pd.DataFrame:
     for level in levels:
         if len(blank := used["class"][used[level] == ""]):
             raise ValueError(f"{where}, row {blank.index[0]}: {blank.iloc[0]!r} has no {level}")
+        warn_of_twins(used[level])
     hierarchy = rows.loc[[number[listed[name][0]] for name in classes], levels].reset_index(drop=True)
     hierarchy.insert(0, "class", list(classes))
     return hierarchy

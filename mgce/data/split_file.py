@@ -77,7 +77,7 @@ def apply_split(data: Dataset, table: Table) -> Dataset:
 
 def _with_truth(data: Dataset, names: pd.Series) -> Dataset:
     if (_numbers(names, data.classes) < 0).any():
-        data = replace(data, classes=sorted(set(names)), hierarchy=None)
+        data = replace(data, classes=sorted(set(names)))
     return replace(data, truth=_numbers(names, data.classes))
 
 

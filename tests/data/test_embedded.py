@@ -9,6 +9,7 @@ from pathvalidate import is_valid_filename
 
 from mgce import load_dataset
 from mgce.data.embedded import HERE
+from mgce.data.hierarchy import hierarchy_of
 
 
 @pytest.fixture(scope="module")
@@ -35,9 +36,10 @@ def test_the_class_names_can_be_folders_on_any_disk_and_cells_of_a_spreadsheet(d
 
 
 def test_each_group_of_look_alikes_has_known_and_new_classes(demo):
-    assert list(demo.hierarchy["class"]) == demo.classes
-    known = demo.hierarchy["class"].isin(demo.labels)
-    assert (known.groupby(demo.hierarchy["shape"]).nunique() == 2).all()
+    shapes = hierarchy_of("demo", demo.classes)
+    assert list(shapes["class"]) == demo.classes
+    known = shapes["class"].isin(demo.labels)
+    assert (known.groupby(shapes["shape"]).nunique() == 2).all()
 
 
 def test_a_subset_keeps_each_images_colour(demo):

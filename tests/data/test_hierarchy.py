@@ -60,3 +60,11 @@ def test_birds_and_cars_are_grouped_by_their_names():
     assert list(levels.model) == ["Aston Martin Virage"] * 2 + [cars[2]] + ["BMW 3 Series"] * 2
     assert list(levels.make) == ["Aston Martin"] * 3 + ["BMW"] * 2
     assert hierarchy_of("cifar100", ["apple"]) is None
+
+
+def test_a_group_is_one_however_its_accent_is_stored_and_two_spellings_get_a_warning():
+    groups = ["R\u00f6tel", "Ro\u0308tel", "apple", "Apple"]
+    table = pd.DataFrame({"class": ["a", "b", "c", "R\u00f6"], "family": groups})
+    with pytest.warns(UserWarning, match="'Apple' and 'apple'"):
+        found = read_hierarchy(table, ["a", "b", "c", "Ro\u0308"])
+    assert list(found.family) == ["R\u00f6tel", "R\u00f6tel", "apple", "Apple"]
