@@ -52,7 +52,7 @@ def bind(fitted: Run, today: Today, anchors: np.ndarray) -> tuple[Run, Decisions
 
     # Then the decisions overrule it. An image in a category that was ruled out goes back to where the review left it.
     category[held] = before[held]
-    category[decisions.junk | (table.status == "unreadable")] = ""
+    category[decisions.junk | ~fitted.readable] = ""
     sent_back = np.zeros(len(category), bool)
     for name in decisions.ruled_out:
         wrong = decisions.is_ruled_out(name) & (category == name)

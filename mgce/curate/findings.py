@@ -38,12 +38,12 @@ Groupings = list[list[tuple[Category, list[np.ndarray]]]]
 
 def vectors_of(run: Run) -> np.ndarray:
     """[N, D] the unit vectors that the run made its categories from, and 0 for an unreadable image."""
-    return spread(run.tensors["vectors"].float().numpy(), (run.assignments.status != "unreadable").to_numpy(), 0)
+    return spread(run.tensors["vectors"].float().numpy(), run.readable, 0)
 
 
 def numbers_of(run: Run) -> np.ndarray:
     """[N] each image's category, as a place in the known and then the new names, and -1 for none."""
-    return spread(run.tensors["categories"].numpy(), (run.assignments.status != "unreadable").to_numpy(), -1)
+    return spread(run.tensors["categories"].numpy(), run.readable, -1)
 
 
 def categories(run: Run) -> list[Category]:

@@ -71,7 +71,7 @@ def write_report(run: Run, images: Sequence[ImageLike], folder: Path) -> None:
         files_each=max(FILES // (len(found) + 2), 1) if len(table) > FILES else FILES,
         address=_address(root, folder),
     )
-    page = _with_pictures(page, images, paths, np.flatnonzero(table.status != "unreadable").tolist())
+    page = _with_pictures(page, images, paths, np.flatnonzero(run.readable).tolist())
     write_whole(folder / REPORT, lambda path: path.write_text(as_text(page), encoding="utf-8", errors="replace"))
 
 

@@ -92,7 +92,7 @@ def _make_round(today: Today, config: Config, afresh: bool, out: Path) -> None:
     run.manifest["fingerprints"] |= {"images or decisions": key}
     run.manifest |= {"report": config.report, "labels": today.table and str(today.table)}
     run.manifest |= {"source": str(today.place)} if today.place else {}
-    added = Counter(decisions.category[(today.before < 0) & (run.assignments.status != "unreadable")])
+    added = Counter(decisions.category[(today.before < 0) & run.readable])
     news = _where_added_went(added) + _what_changed(today, decisions)
     opening = {"said": f"{news} {today.describe()}", "at": added.most_common(1)[0][0] if added else None}
     old.lead_to(out, opening | today.to_carry() | decisions.to_carry())

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from mgce.data.tables import read_table
-from mgce.data.tables import write_table as write_table
 
 COLUMNS = ["path", "category", "status", "confidence"]  # the recipe plus adds novelty and duplicate_group
 _ADVICE = "Put the original back, and edit a copy of it"

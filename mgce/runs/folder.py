@@ -1,4 +1,4 @@
-"""The run folder: what it holds, whose it is, and its checkpoint. docs/run-folder.md gives the format."""
+"""The run folder: what it holds, and whose it is. docs/run-folder.md gives the format."""
 
 import json
 import os
@@ -53,6 +53,11 @@ class Run:
     def truth(self) -> list[str] | None:
         """The true class of each row of `assignments`, if the run was scored."""
         return self.trace["truth"].tolist() if "truth" in self.trace else None
+
+    @property
+    def readable(self) -> np.ndarray:
+        """[N] the images that could be decoded. The tensors have a row for these alone."""
+        return (self.assignments.status != "unreadable").to_numpy()
 
     def write(self, folder: Path) -> None:
         """metrics.json comes last: it marks the run as finished."""

@@ -162,15 +162,14 @@ class Decisions:
 
     def applied_to(self, run: Run) -> Run:
         """The run with these categories in place of its own. Only an image with a real name is `labelled`."""
-        readable = (run.assignments.status != "unreadable").to_numpy()
         unnamed = np.array([name in self.unnamed for name in self.category])
-        kinds = {"unreadable": ~readable, "junk": self.junk, "outlier": self.category == "", "new": unnamed}
+        kinds = {"unreadable": ~run.readable, "junk": self.junk, "outlier": self.category == "", "new": unnamed}
         status = np.select([*kinds.values(), self.placed], [*kinds, "labelled"], "known")
         table = run.assignments.assign(category=self.category.tolist(), status=status.tolist())
 
         known = [name for name in self.groups if name not in self.unnamed]
         new = [name for name in self.groups if name in self.unnamed]
-        numbers = pd.Index(known + new, dtype=object).get_indexer(self.category[readable])
+        numbers = pd.Index(known + new, dtype=object).get_indexer(self.category[run.readable])
         tensors = run.tensors | {"categories": torch.tensor(numbers)}
         return replace(run, assignments=table, tensors=tensors, names={"known": known, "new": new})
 
@@ -180,7 +179,7 @@ def before_any_review(run: Run) -> dict[str, Any]:
     table = run.assignments
     labels = np.where(table.status == "labelled", table.category, "")
     if "labels" in run.trace:
-        labels = np.where(table.status == "unreadable", run.trace["labels"], labels)
+        labels = np.where(run.readable, labels, run.trace["labels"])
     keys = unique_keys(table.path.tolist())
     images = {key: {"label": str(label)} for key, label in zip(keys, labels, strict=True) if label}
     return {"images": images, "unnamed": run.names["new"]}

@@ -31,7 +31,7 @@ class Round:
 
     def __init__(self, folder: Path, run: Run | None = None, trial: bool = False) -> None:
         self.folder, self.run = folder, run or Run.read(folder)
-        self.readable = (self.run.assignments.status != "unreadable").to_numpy()
+        self.readable = self.run.readable
         self.carried = read_round(folder)
         self.number: int = self.carried.get("round", 1)
         self.journal = Journal(None if trial else folder)
