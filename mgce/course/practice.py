@@ -11,7 +11,6 @@ from pathvalidate import sanitize_filename
 
 from mgce.config import resolve
 from mgce.curate.source import Source
-from mgce.data.benchmarks import _as_typed
 from mgce.data.collection import Collection
 from mgce.data.dataset import Dataset
 from mgce.data.images import read_image
@@ -20,10 +19,6 @@ from mgce.runs.review_journal import JOURNAL
 from mgce.runs.rounds import ROUND, history
 
 CLASSES, IMAGES, LABELS = 5, 60, 10  # known classes and as many new ones; images of each; labels of a known one
-
-
-def own_folder(typed: Any) -> Path:
-    return Path(_as_typed(typed)).expanduser()
 
 
 def practice_folder(data: Dataset, home: Path) -> tuple[Path, dict[str, str]]:
