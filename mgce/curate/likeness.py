@@ -17,7 +17,7 @@ LANDMARKS = 1500  # the images that t-SNE places itself
 class Summary(NamedTuple):
     rows: np.ndarray
     centre: np.ndarray  # [D]
-    cover: int  # the row of its most typical image
+    cover: int  # the row of the image that stands for it
 
 
 class Likeness:
@@ -32,7 +32,7 @@ class Likeness:
             if name in before and np.array_equal(before[name].rows, rows):
                 self._summaries[name] = before[name]
             else:
-                self._summaries[name] = Summary(rows, self.centre(rows), int(self.typical(rows)[0]))
+                self._summaries[name] = Summary(rows, self.centre(rows), int(self.surest(rows)[0]))
         return self._summaries
 
     def centre(self, rows: np.ndarray) -> np.ndarray:
@@ -41,6 +41,11 @@ class Likeness:
     def typical(self, rows: np.ndarray) -> np.ndarray:
         """The same rows, the nearest to their centre first."""
         return rows[np.argsort(-self.vectors[rows] @ self.centre(rows), kind="stable")]
+
+    def surest(self, rows: np.ndarray) -> np.ndarray:
+        """Likewise, but those with a label or a person's word come first: the guesses may be another class."""
+        rows = self.typical(rows)
+        return rows[np.argsort(~self.round.decisions.looked_at[rows], kind="stable")]
 
     def nearest_categories(self, rows: np.ndarray, count: int) -> list[str]:
         """Other than the one that these rows are in."""

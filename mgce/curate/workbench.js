@@ -32,7 +32,6 @@ function h(tag, properties = {}, ...children) {
 
 const number = n => n.toLocaleString("en");
 const counted = (n, one = "image", many = one + "s") => `${number(n)} ${n === 1 ? one : many}`;
-const hue = name => [...name].reduce((sum, letter) => (sum * 31 + letter.codePointAt(0)) % 9973, 0) * 137.5 % 360;
 const once = action => event => { event.stopPropagation(); if (event.detail < 2) action(); }; // not a double click's second
 const button = (text, key, action, enabled = true, kind = "") =>
   h(`button.${kind}`, { disabled: !enabled, onclick: once(action) }, text, key && h("kbd", { "aria-hidden": true }, key));
@@ -217,7 +216,7 @@ function follow(onMove, onEnd) {
 
 /** Every image as a dot. Dragging draws a lasso, and the wheel zooms. */
 class Chart {
-  places = null; caught = new Set(); scale = 1; shift = [0, 0];
+  places = null; colours = new Map(); caught = new Set(); scale = 1; shift = [0, 0];
 
   constructor(bench) {
     this.bench = bench;
@@ -268,7 +267,9 @@ class Chart {
     pen.font = "13px system-ui";
     canvas.dataset.ready = Boolean(this.places);
     if (!this.places) return pen.fillText("Drawing the map…", 20, 30);
-    const colours = new Map(state.categories.map(({ name }, i) => [name, `hsl(${hue(name)} 62% ${42 + i % 3 * 9}%)`]));
+    const { colours } = this; // a category keeps its colour, and the golden angle keeps the next one's far from it
+    for (const { name } of state.categories)
+      if (!colours.has(name)) colours.set(name, `hsl(${colours.size * 137.5 % 360} 62% ${42 + colours.size % 3 * 9}%)`);
     const side = Math.min(9, Math.max(2, 200 * this.scale / Math.sqrt(state.rows.length)));
     state.rows.forEach((row, i) => {
       const [x, y] = this.at(row), category = state.in[i];

@@ -247,9 +247,9 @@ class Workbench(anywidget.AnyWidget):
         return question.rows, {"question": asked}
 
     def _examples(self, category: str, question: Question) -> list[int]:
-        """Two typical images, and the two that are most like the question's."""
+        """Two of its surest images, and the two that are most like the question's."""
         likeness, half = self.review.likeness, EXAMPLES // 2
-        rows = likeness.typical(np.setdiff1d(self.review.decisions.members(category), question.rows))
+        rows = likeness.surest(np.setdiff1d(self.review.decisions.members(category), question.rows))
         nearest = np.argsort(-likeness.vectors[rows[half:]] @ likeness.centre(question.rows), kind="stable")
         return np.r_[rows[:half], rows[half:][nearest[:half]]].tolist()
 

@@ -120,7 +120,7 @@ def find_round(path: str | os.PathLike, number: int | None = None, verbose: bool
     if number is None:
         number = max(rounds)
         if rounds[number] != given:
-            say(f"{path} leads to its latest round: round {number}, in {_shown(rounds[number])}.", verbose)
+            say(f"{_shown(given)} leads to its latest round: round {number}, in {_shown(rounds[number])}.", verbose)
     elif number not in rounds:
         raise ValueError(f"{path} has no round {number}: its rounds are {', '.join(map(str, rounds))}")
     return rounds[number]

@@ -60,6 +60,12 @@ def test_a_second_notebook_follows_a_round_that_was_made_elsewhere(blobs):
     assert not list(blobs.parent.glob("*/review.jsonl"))
 
 
+def test_a_class_is_shown_by_a_labelled_image_whatever_else_was_put_into_it(blobs):
+    (review := Review.open(blobs)).merge(review.table.category[[30, 45]], "ant")
+    covers = {category["name"]: category["cover"] for category in Workbench(blobs).opening["categories"]}
+    assert covers["ant"] in range(4)
+
+
 def test_a_name_that_is_no_text_goes_to_the_page_and_back(blobs):
     Review.open(blobs).name("ant", "R\udcf6tel")
     page = Page(Workbench(blobs))
