@@ -22,7 +22,8 @@ def collect(plan: Plan, study: str, dataset: str, note: str = "") -> dict[str, p
     if plot in ("splits", "frameworks"):
         return {study: splits(plan.datasets[dataset].data) if plot == "splits" else frameworks()}
     cells = [cell for cell in plan.cells if (cell.study, cell.images.data.name) == (study, dataset)]
-    rows, curves, case = [], [], []
+    rows, curves = [], []
+    case: list[dict[str, Any]] = []
     for cell in cells:
         if cell.scores:
             rows.append(_row(cell, cell.scores, note))

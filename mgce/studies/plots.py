@@ -98,8 +98,9 @@ def dots(ax: Axes, table: pd.DataFrame, column: str, colour: str, digits: int = 
 
 def _write(ax: Axes, column: int, row: float, text: str, colour: str) -> None:
     """In a column to the right of the panel."""
-    place = {"xycoords": ("axes fraction", "data"), "xytext": (5 + 60 * column, 0), "textcoords": "offset points"}
-    ax.annotate(text, (1, row), **place, va="center", fontsize=8.5, color=colour, annotation_clip=False)
+    beside = (5 + 60 * column, 0)  # points
+    style: dict[str, Any] = {"va": "center", "fontsize": 8.5, "color": colour, "annotation_clip": False}
+    ax.annotate(text, (1, row), beside, xycoords=("axes fraction", "data"), textcoords="offset points", **style)
 
 
 def _percent(table: pd.DataFrame) -> pd.DataFrame:
