@@ -2,7 +2,8 @@
 
 python benchmarks/curator.py --data DIR --out DIR [--sets grocery] [--round-every 50]
 
-DIR is laid out as for collections_table.py, whose runs it reuses under the same --out. An action is one click or key.
+DIR/vectors/NAME.npz has a collection's frozen features `X`, its labels `y` (-1 for none) and its `truth`. The recipe
+plus sorts them without training. An action is one click or key.
 """
 
 import argparse
@@ -15,13 +16,21 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from mgce import Review, discover, update
+from mgce import MGCE, Review, update
 from mgce.metrics import matched
 from mgce.viz.style import FAINT, GREY, INK, NEW, Plot, canvas, caption, legend_below, styled
 
 TYPED = 6  # to reach a category that is not on offer: a key, three letters, an arrow and Enter
 MOST_LEFT_OUT = 4  # a question that needs more clicks is skipped
 GOAL = 0.95
+SETS = {
+    "plankton": "Plankton",
+    "grocery": "Groceries",
+    "ucmerced": "Aerial scenes",
+    "birds": "Birds",
+    "signs": "Traffic signs",
+    "glyphs": "Hieroglyphs",
+}
 
 
 class Curator:
@@ -96,15 +105,15 @@ def simulate(run: Path, truth: pd.Series, way: str, most: int, round_every: int)
 
 @styled
 def plot(curves: pd.DataFrame) -> Plot:
-    figure, axes = canvas(3.9, 1, curves.set.nunique(), squeeze=False, sharey=True)
-    for ax, (name, own) in zip(axes[0], curves.groupby("set", sort=False), strict=True):
+    figure, axes = canvas(5.6, -(-curves.set.nunique() // 3), 3, squeeze=False, sharex=True, sharey=True)
+    for ax, (name, own) in zip(axes.flat, curves.groupby("set", sort=False), strict=False):
         for colour, (way, curve) in zip((NEW, INK), own.groupby("way", sort=False), strict=True):
             ax.step(curve.actions, 100 * curve.accuracy, where="post", color=colour, label=way.replace("_", " "))
         ax.axhline(100 * GOAL, color=FAINT, zorder=0)
         ax.axhline(100 * own.accuracy.iloc[0], color=GREY, linestyle="--", linewidth=1, label="no review")
-        ax.set(title=name, xlabel="actions")
-    axes[0, 0].set_ylabel("accuracy (%)")
-    legend_below(axes[0, len(axes[0]) // 2])
+        ax.set(title=name, xlabel="actions", ylabel="accuracy (%)")
+        ax.label_outer()
+    legend_below(axes[0, 0])
     return figure
 
 
@@ -112,23 +121,24 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--out", type=Path, required=True, help="for the runs, and for curator.png")
-    parser.add_argument("--sets", nargs="+", default=["plankton", "grocery", "ucmerced"])
+    parser.add_argument("--sets", nargs="+", default=list(SETS))
     parser.add_argument("--most", type=int, default=400, help="actions")
     parser.add_argument("--round-every", type=int, default=0, help="actions between two rounds; 0 starts none")
     args = parser.parse_args()
 
     rows = []
     for name, way in product(args.sets, ("by_questions", "in_order")):
-        run, folder = args.out / name / "seed-0", args.data / "collections" / name
-        config = discover(folder, run, seed=0, verbose=False, report=False).config_
-        truth = pd.read_csv(f"{folder}.truth.csv", index_col="path").truth
-        rows += [(name, way, *point) for point in simulate(run, truth, way, args.most, args.round_every)]
+        data, run = np.load(args.data / "vectors" / f"{name}.npz"), args.out / name / "vectors"
+        model = MGCE(recipe="plus", verbose=False, report=False).fit_vectors(data["X"], data["y"], out=run)
+        truth = pd.Series(data["truth"].astype(str), model.assignments_.path)
+        title = f"{SETS.get(name, name)}, {truth.nunique()} classes"
+        rows += [(title, way, *point) for point in simulate(run, truth, way, args.most, args.round_every)]
     curves = pd.DataFrame(rows, columns=["set", "way", "actions", "accuracy"])
-    by = {f"at {n}": curves[curves.actions <= n].groupby(["set", "way"]).accuracy.last() for n in (0, 50, 100, 150)}
+    by = {f"at {n}": curves[curves.actions <= n].groupby(["set", "way"]).accuracy.last() for n in (0, 100, 400)}
     by[f"actions to {GOAL}"] = curves[curves.accuracy >= GOAL].groupby(["set", "way"]).actions.first()
     print(pd.DataFrame(by).round(3).to_string())
     rounds = f"a round every {args.round_every} actions" if args.round_every else "no further round"
-    setting = f"discover's defaults · {config.backbone} · default epochs · seed 0 · {config.device} · {rounds}"
+    setting = f"plus on frozen DINOv2-S features · 0 epochs · seed 0 · {model.config.device} · {rounds}"
     caption(plot(curves), f"a simulated curator · {setting}").save(args.out / "curator")
 
 

@@ -141,7 +141,7 @@ class Review:
             action.at = categories[0]
 
     def move(self, path: Images, category: str) -> None:
-        """Label images. With the category "", take them out of theirs for good, and drop any label."""
+        """Label images. With "", they lose any label and leave their category for good; a round may find another."""
         with self._action("move") as action:
             rows = self._rows(path)
             if category:
