@@ -56,7 +56,9 @@ def shrink(png: str, width: int) -> str:
     """At most this wide, and in 256 colours."""
     picture = Image.open(BytesIO(base64.b64decode(png))).convert("RGB")
     picture.thumbnail((width, 10 * width), Image.Resampling.LANCZOS)
-    picture.quantize(method=Image.Quantize.FASTOCTREE).save(buffer := BytesIO(), "PNG", optimize=True)
+    picture = picture.quantize(method=Image.Quantize.FASTOCTREE)
+    picture.putpalette([255 if value > 248 else value for value in picture.getpalette()])  # white stays white
+    picture.save(buffer := BytesIO(), "PNG", optimize=True)
     return base64.b64encode(buffer.getvalue()).decode()
 
 

@@ -1,6 +1,7 @@
 """A notebook's parameters, turned into its data, its runs and its saved figures."""
 
 import inspect
+import re
 import textwrap
 from functools import cached_property
 from pathlib import Path
@@ -97,7 +98,10 @@ class Lesson:
     def captioned(self, figure: Plot, model: MGCE, n_images: int | None = None) -> Plot:
         """With the setting of the run that it was measured on, and how many images it is about, if not all."""
         part = "" if n_images in (None, len(self.data)) else f"{n_images:,} of the images · "
-        return caption(figure, part + describe_setting(model.run_))
+        setting = describe_setting(model.run_)
+        if not model.config.epochs:  # such a figure clusters the frozen features in its own way
+            setting = re.sub(r"\w+ recipe, | · k = \d+| · K \w+", "", setting)
+        return caption(figure, part + setting)
 
     def show(
         self,
@@ -132,7 +136,7 @@ def shared_with_neighbours(data: Dataset, z: np.ndarray) -> pd.Series:
     """The share of an image's ten nearest that have its class and, on the demo, its typeface and its colours."""
     traits = pd.DataFrame({"class": data.truth})
     if data.attributes is not None:
-        traits[["typeface", "paper colour", "ink colour"]] = data.attributes[["typeface", "colour", "ink"]].to_numpy()
+        traits[["typeface", "background", "ink"]] = data.attributes[["typeface", "colour", "ink"]].to_numpy()
     neighbours = nearest(unit(z), 11).ids
     return traits.apply(lambda trait: (trait.to_numpy()[neighbours] == trait.to_numpy()[:, None]).mean())
 

@@ -40,7 +40,7 @@ class Explorer(ipywidgets.VBox):
 
     def _ipython_display_(self) -> None:
         """The live widget, and its first picture for a reader who has no kernel."""
-        names = ", ".join(control.description for control in self.controls.values())
+        names = ", ".join(dict.fromkeys(control.description for control in self.controls.values()))
         view = {"version_major": 2, "version_minor": 0, "model_id": self.model_id}
         still = {"image/png": bytes(self.picture.value), "text/plain": f"Run the notebook to move: {names}."}
         display({WIDGET_VIEW: view, **still}, raw=True)

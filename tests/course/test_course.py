@@ -78,6 +78,7 @@ def test_a_figure_says_how_many_images_it_shows(tiny, tmp_path):
     for n_images, words in ((None, "fashion (100 "), (100, "fashion (100 "), (30, "30 of the images · fashion (100 ")):
         lesson.show(figure := canvas(1)[0], "figure", lesson.frozen, n_images=n_images)
         assert figure.get_supxlabel().startswith(words)
+        assert "· no training · seed 0" in figure.get_supxlabel()  # and no k or K, which the figure may not share
 
 
 def test_source_code_stays_text(monkeypatch):

@@ -44,7 +44,7 @@ def test_the_matching_frames_the_right_cells_and_names_stay_text():
     (ax,) = figure.axes
     assert texts(ax) == ["2", "1", "2"]
     assert [to_hex(frame.get_edgecolor()).upper() for frame in ax.patches] == [OLD, NEW]
-    assert "All 0.80, Old 0.67, New 1.00" in ax.get_title("left")
+    assert "All 80%, Old 67%, New 100%" in ax.get_title("left")
     assert figure.png().startswith(b"\x89PNG")
     assert dict(matplotlib.rcParams) == before
 

@@ -32,9 +32,8 @@ def plot_flow(data: Dataset, concepts: np.ndarray, ks: list[int]) -> Plot:
         gap = 0.25 * len(table) / max(len(sizes) - 1, 1)
         tops[name] = (sizes + gap).cumsum() - sizes - gap
         place, purity = table[name].map(tops[name]), pd.crosstab(concepts[r], data.truth, normalize="index").max(axis=1)
-        names = {c: f"{text} {purity[c]:.0%}" for c, text in concept_names(data, concepts[r]).items()} | {
-            -1: "outliers"
-        }
+        names = {c: f"{text} {purity[c]:.0%}" for c, text in concept_names(data, concepts[r]).items()}
+        names[-1] = "outliers"
         ax.vlines([x] * len(sizes), tops[name], tops[name] + sizes, color=EXPERTS[name], linewidth=9, zorder=3)
         for c in sizes.index[sizes >= 0.015 * len(table)]:
             side = {"x": x + 0.03, "ha": "left"} if x else {"x": -0.03, "ha": "right"}
@@ -43,7 +42,7 @@ def plot_flow(data: Dataset, concepts: np.ndarray, ks: list[int]) -> Plot:
         ax.text(x, -0.03 * len(table), title, color=EXPERTS[name], ha="center", weight="bold")
     for x, (left, right) in enumerate(pairwise(ROLES)):
         _ribbons(ax, x, table.assign(a=table[left].map(tops[left]), b=table[right].map(tops[right])))
-    for colour, name in ((OLD, "old images"), (NEW, "new images")):
+    for colour, name in ((OLD, "known classes"), (NEW, "new classes")):
         ax.fill_between([], [], color=colour, alpha=0.4, label=name)
     legend_below(ax)
     ax.set(xlim=(-0.5, 2.5), ylim=(1.26 * len(table), -0.07 * len(table)), xticks=[], yticks=[], frame_on=False)

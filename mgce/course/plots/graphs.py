@@ -8,9 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.ticker import NullLocator
 
-from mgce.cluster.choose_k import COARSE
+from mgce.cluster.choose_k import COARSE, GUARD
 from mgce.cluster.codelength import code_length
 from mgce.cluster.communities import Graph, by_size, infomap
+from mgce.cluster.estimator import SemiInfomap
 from mgce.cluster.graph import EdgeRule, knn_graph
 from mgce.cluster.neighbours import nearest, unit
 from mgce.course.plots.problem import accuracy_lines
@@ -18,7 +19,7 @@ from mgce.data.dataset import Dataset
 from mgce.data.images import ImageLike
 from mgce.metrics import clustering_accuracy
 from mgce.viz.sheets import framed
-from mgce.viz.style import GREY, INK, LABELLED, Plot, canvas, cluster_colours, legend_below, styled
+from mgce.viz.style import CLUSTERS, FAINT, GREY, INK, LABELLED, Plot, canvas, cluster_colours, legend_below, styled
 
 
 def toy_points(seed: int = 0) -> tuple[Dataset, np.ndarray, np.ndarray]:
@@ -54,7 +55,7 @@ def plot_semi_infomap(
     accuracy = clustering_accuracy(data.truth[hidden], clusters[hidden]).all
     ax.set_title(
         f"k = {k}, δ = {threshold:.2f}, labels {'on' if labels else 'off'}: {len(graph.weight):,} edges, "
-        f"{clusters.max() + 1} clusters, {(clusters < 0).sum()} outliers (grey), All {accuracy:.2f}"
+        f"{clusters.max() + 1} clusters, {(clusters < 0).sum()} outliers (grey), All {accuracy:.0%}"
     )
     return figure
 
@@ -86,29 +87,34 @@ def plot_code_lengths(xy: np.ndarray, graph: Graph, partitions: dict[str, np.nda
 
 
 @styled
-def plot_choice_of_k(scores: pd.DataFrame, chosen: int, hindsight: pd.DataFrame) -> Plot:
-    """Algorithm 1's scores, beside the accuracy (columns k, all, old, new) that it is not allowed to see."""
-    figure, (left, right) = canvas(3.9, 1, 2, sharex=True)
-    coarse = scores[scores.k.isin(COARSE)]
-    between = scores.k[~scores.k.isin(COARSE)]
-    fine = scores[scores.k.between(between.min(), between.max()) | (scores.k == chosen)]
-    left.plot(coarse.k, coarse.accuracy, "o-", color=GREY, label="coarse: ACC")
-    left.plot(fine.k, fine.adjusted, ".-", color=INK, label="fine: ERR_ACC")
-    left.set(title="What Algorithm 1 sees: the labelled images", xlabel="k", ylabel="score", ylim=(0, None))
-    legend_below(left)
+def plot_choice_of_k(searches: dict[str, SemiInfomap], limit: int, hindsight: pd.DataFrame) -> Plot:
+    """The literal and the guarded search, beside the accuracy (columns k, all, old, new) that neither may see."""
+    figure, (left, middle, right) = canvas(3.9, 1, 3, sharex=True)
+    literal, guarded = (searches[name].k_scores_ for name in ("literal", "guarded"))
+    assert literal is not None and guarded is not None
+    left.plot(literal.k, literal.accuracy, ".-", color=GREY, label="ACC")
+    left.plot(literal.k, literal.adjusted, ".-", color=INK, label="adjusted")
+    left.set(title="What Algorithm 1 sees", ylabel="score on the labelled images", ylim=(0, None))
+    both = pd.concat([literal, guarded]).sort_values("k")
+    middle.plot(both.k, both.pair_score, ".-", color=INK)
+    least = middle.axhline(
+        GUARD * guarded.pair_score.max(), color=GREY, linestyle=":", label=f"{GUARD:.0%} of the best"
+    )
+    too_large = middle.axvspan(limit, max(both.k.max(), limit), color=FAINT, alpha=0.4, linewidth=0, label="too large")
+    middle.set(title="What the guard sees", ylabel="pair score", ylim=(0, None))
     accuracy_lines(right, hindsight, "k")
-    right.set_title("What it cannot see: the unlabelled ones")
-    for ax in (left, right):
-        ax.axvline(chosen, color=GREY, linestyle=":")
-        log_k_axis(ax, [*scores.k, *hindsight.k], f"k (dotted: the chosen {chosen})")
+    right.set(title="What neither may see", ylabel="accuracy on the unlabelled images")
+    ticks = [k for k in COARSE if k <= literal.k.max()]
+    for ax in (left, middle, right):
+        for (name, search), colour in zip(searches.items(), CLUSTERS[::4], strict=False):
+            ax.axvline(search.k_, color=colour, linewidth=1.2, zorder=0, label=f"{name} choice: k = {search.k_}")
+        ax.set(xscale="log", xlabel="k")
+        ax.set_xticks(ticks, list(map(str, ticks)))
+        ax.xaxis.set_minor_locator(NullLocator())
+    figure.legend(handles=left.lines[2:], loc="outside upper center", ncols=2)
+    legend_below(left, handles=left.lines[:2])
+    legend_below(middle, handles=[least, too_large])
     return figure
-
-
-def log_k_axis(ax: Axes, ks: Sequence[int], label: str) -> None:
-    ticks = [2**n for n in range(1, 12) if min(ks) <= 2**n <= max(ks)]
-    ax.set(xscale="log", xlabel=label)
-    ax.set_xticks(ticks, list(map(str, ticks)))
-    ax.xaxis.set_minor_locator(NullLocator())
 
 
 def _draw_graph(ax: Axes, xy: np.ndarray, graph: Graph, clusters: np.ndarray, size: float) -> None:

@@ -5,6 +5,7 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
+from matplotlib.ticker import PercentFormatter
 from PIL import Image
 
 from mgce.data.dataset import Dataset
@@ -71,7 +72,7 @@ def plot_matching(data: Dataset, clusters: np.ndarray) -> Plot:
         tick.set_color(colour := OLD if c in truth[is_old] else NEW)
         if c in partner:
             ax.add_patch(Rectangle((order.index(partner[c]) - 0.47, row - 0.45), 0.94, 0.9, fc="none", ec=colour, lw=3))
-    scores = "All {:.2f}, Old {:.2f}, New {:.2f}".format(*clustering_accuracy(truth, clusters, is_old))
+    scores = "All {:.0%}, Old {:.0%}, New {:.0%}".format(*clustering_accuracy(truth, clusters, is_old))
     ax.set(xticks=[], xlabel="clusters", title=f"{len(order)} clusters. Only framed images count: {scores}")
     return figure
 
@@ -94,6 +95,7 @@ def accuracy_lines(ax: Axes, table: pd.DataFrame, x: str) -> None:
     for name, colour, line in (("all", INK, "o-"), ("old", OLD, ".--"), ("new", NEW, ".:")):
         ax.plot(*table[[x, name]].dropna().to_numpy(float).T, line, color=colour, label=name.title(), markersize=5)
     ax.set(xlabel=x, ylabel="accuracy")
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
     legend_below(ax)
 
 

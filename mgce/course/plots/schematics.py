@@ -74,7 +74,7 @@ def draw_loop() -> Plot:
     figure, ax = _board(5.3)
     base = EXPERTS["base"]
     _inputs(ax, 3.85)
-    _encoder(ax, (2.0, 3.85), 1.5)
+    _backbone(ax, (2.0, 3.85), 1.5)
 
     _box(ax, (6.42, 3.95), 7.05, 2.6, base, shade=0.03)
     ax.text(3.05, 5.0, "Once an epoch: generate concepts", weight="bold", color=base)
@@ -125,10 +125,10 @@ def draw_loop() -> Plot:
 
 @styled
 def draw_framework() -> Plot:
-    """Figs. 2 (d) and 3: three experts on one encoder, and where each loss acts."""
+    """Figs. 2 (d) and 3: three experts on one backbone, and where each loss acts."""
     figure, ax = _board(5.9)
     _inputs(ax, 3.25)
-    _encoder(ax, (2.0, 3.25), 1.5)
+    _backbone(ax, (2.0, 3.25), 1.5)
     for x, title in (
         (4.2, "Concepts (Eq. 6-9, 13)"),
         (6.35, "Concept loss (Eq. 14)"),
@@ -217,11 +217,11 @@ def _inputs(ax: Axes, y: float) -> None:
     _arrow(ax, (1.07, y), (1.5, y))
 
 
-def _encoder(ax: Axes, centre: Point, height: float) -> None:
+def _backbone(ax: Axes, centre: Point, height: float) -> None:
     for block in range(5):
         colour = INK if block == 4 else FAINT
         _box(ax, (centre[0] + 0.19 * (block - 2), centre[1]), 0.13, height * (1 - 0.08 * block), colour, shade=0.7)
-    _say(ax, (centre[0], centre[1] - height / 2 - 0.25), "encoder: only the\nlast block trains")
+    _say(ax, (centre[0], centre[1] - height / 2 - 0.25), "backbone: only the\nlast block trains")
 
 
 def _edges(ax: Axes, xy: np.ndarray, k: int) -> None:
