@@ -6,14 +6,13 @@ import pandas as pd
 from IPython.display import display
 
 from mgce.course.lesson import note, plain
+from mgce.studies.case import ROLES, is_apart
 from mgce.studies.catalogue import about
 from mgce.studies.plots import plot_quoted, plot_study, setting
 from mgce.studies.results import PAPERS_SETTING, load, load_study, quoted, quoted_for
 from mgce.studies.tables import as_markdown, beside
 from mgce.studies.verdicts import answers
 from mgce.viz.style import Plot, canvas
-
-APART = 0.9  # the accuracy at which we say that three classes have come apart
 
 
 class Evidence:
@@ -51,16 +50,18 @@ class Evidence:
         return plot_quoted(table) if len(table) else _blank(f"The paper has no results on {self.dataset}.")
 
 
-def came_apart(accuracy: pd.DataFrame) -> str:
-    """The case study's answer, from the accuracy on its three classes: a row per epoch and a column per expert."""
-    lines = []
-    for expert, curve in accuracy.items():
-        apart = curve[curve >= APART].index
-        when = f"first reaches {APART:.0%} at epoch {apart[0]}" if len(apart) else f"never reaches {APART:.0%}"
-        lines.append(f"- The {expert} expert goes from {curve.iloc[0]:.0%} to {curve.iloc[-1]:.0%}, and {when}.")
-    at_last = accuracy.iloc[-1] >= APART
-    answer = "Yes, for every expert." if at_last.all() else "For some experts." if at_last.any() else "No."
-    return "\n".join([f"Do the three come apart, if that means {APART:.0%} accuracy? **{answer}**", "", *lines])
+def came_apart(trace: pd.DataFrame) -> str:
+    """The case study's answer, from one run's `case_table`."""
+    lines, at_last = [], []
+    for name, expert in ROLES.items():
+        rows = trace[trace.expert == expert]
+        apart = [epoch for epoch, state in rows.groupby("epoch") if is_apart(state)]
+        at_last.append(rows.epoch.max() in apart)
+        when = f"first has them apart at epoch {apart[0]}" if apart else "never has them apart"
+        first, last = rows.accuracy.iloc[[0, -1]]
+        lines.append(f"- The {name} expert {when}. Its accuracy on them goes from {first:.0%} to {last:.0%}.")
+    answer = "Yes, for every expert." if all(at_last) else "For some experts." if any(at_last) else "No."
+    return "\n".join([f"Are the three apart at the last epoch? **{answer}**", "", *lines])
 
 
 def _blank(text: str) -> Plot:

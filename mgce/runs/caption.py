@@ -25,7 +25,7 @@ def describe_table(table: pd.DataFrame) -> str:
         _images(table),
         _features(table),
         _training(trained) if len(trained) else f"{_each(table, 'recipe', '{} recipe, ')}no training",
-        _each(table, "own_code"),
+        _each(table, "own_code") if "own_code" in table and table.own_code.nunique() == 1 else "",
         f"k = {k}" if k.isdigit() else "",
         f"K {given.pop()}" if len(given) == 1 else "",
         _seeds(table),

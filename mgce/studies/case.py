@@ -67,3 +67,20 @@ def case_counts(data: Dataset, classes: list[int], concepts: np.ndarray) -> dict
             counts = [np.column_stack(np.unique(own[rows], return_counts=True)).tolist() for rows in members]
             states.append([epoch, expert, int(own.max()) + 1, round(float(accuracy), 4), counts])
     return {"classes": [data.classes[c] for c in classes], "states": states}
+
+
+def case_table(case: dict[str, Any], **whose: Any) -> pd.DataFrame:
+    """`case_counts` with a row per epoch, expert, class and concept. `whose` are further columns."""
+    rows = []
+    for epoch, expert, n_concepts, accuracy, counts in case["states"]:
+        state = whose | {"epoch": epoch, "expert": expert, "n_concepts": n_concepts, "accuracy": accuracy}
+        for name, own in zip(case["classes"], counts, strict=True):
+            rows += [state | {"class": name, "concept": concept, "images": images} for concept, images in own]
+    return pd.DataFrame(rows)
+
+
+def is_apart(state: pd.DataFrame) -> bool:
+    """Whether each class has a concept of its own, which holds more than half of it. `state`: one epoch and expert."""
+    shares = state.images / state.groupby("class").images.transform("sum")
+    homes = state.concept[(shares > 0.5) & (state.concept >= 0)]
+    return homes.nunique() == state["class"].nunique()

@@ -1,6 +1,5 @@
 """A study's tidy tables, made from the ledger's lines."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ import pandas as pd
 from mgce.data.benchmarks import BENCHMARKS
 from mgce.data.dataset import Dataset
 from mgce.runs.caption import describe_split
+from mgce.studies.case import case_table
 from mgce.studies.ledger import Entry
 from mgce.studies.plan import Cell, Plan
 
@@ -22,15 +22,15 @@ def collect(plan: Plan, study: str, dataset: str, note: str = "") -> dict[str, p
     if plot in ("splits", "frameworks"):
         return {study: splits(plan.datasets[dataset].data) if plot == "splits" else frameworks()}
     cells = [cell for cell in plan.cells if (cell.study, cell.images.data.name) == (study, dataset)]
-    rows, curves = [], []
-    case: list[dict[str, Any]] = []
+    rows, curves, case = [], [], []
     for cell in cells:
         if cell.scores:
             rows.append(_row(cell, cell.scores, note))
         elif cell.job and (entry := plan.entry(cell.job)):
             rows.append(_row(cell, _measured(cell, entry, cell.job.features), note))
             curves.append(_curve(cell, entry))
-            case += _case(cell, entry) if plot == "case" and cell.job.case else []
+            if plot == "case" and cell.job.case:
+                case.append(case_table(entry["case"], dataset=dataset, seed=cell.seed))
     if not rows or (plot == "case" and not case):
         return {}
 
@@ -38,7 +38,7 @@ def collect(plan: Plan, study: str, dataset: str, note: str = "") -> dict[str, p
     if plot == "dynamics":
         tables[f"{study}-epochs"] = pd.concat(curves)
     if plot == "case":
-        tables[f"{study}-concepts"] = pd.DataFrame(case)
+        tables[f"{study}-concepts"] = pd.concat(case)
     return {name: table.round(4) for name, table in tables.items()}  # so a figure shows what the file holds
 
 
@@ -69,16 +69,6 @@ def _measured(cell: Cell, entry: Entry, features: str | None) -> dict[str, Any]:
 def _curve(cell: Cell, entry: Entry) -> pd.DataFrame:
     """Accuracy and the first expert's concepts, from the frozen features on."""
     return pd.DataFrame(_whose(cell) | {"epoch": range(len(entry["curve"]["all"]))} | entry["curve"])
-
-
-def _case(cell: Cell, entry: Entry) -> Iterator[dict[str, Any]]:
-    """How many unlabelled images of each of three classes lie in each concept, per epoch and expert."""
-    for epoch, expert, n_concepts, accuracy, counts in entry["case"]["states"]:
-        state = {"dataset": cell.images.data.name, "seed": cell.seed, "epoch": epoch, "expert": expert}
-        state |= {"n_concepts": n_concepts, "accuracy": accuracy}
-        for name, own in zip(entry["case"]["classes"], counts, strict=True):
-            for concept, count in own:
-                yield state | {"class": name, "concept": concept, "images": count}
 
 
 def frameworks() -> pd.DataFrame:

@@ -36,7 +36,7 @@ from mgce.viz.style import (
 PARTS = {"all": INK, "old": OLD, "new": NEW}
 ACCURACY = "accuracy (%)"
 FAR = 10  # points. A floor further below the scores is written and not drawn, or it would squeeze them together
-BARS = "A bar is a class's unlabelled images. In a panel, a colour and letter is one concept; grey is outliers."
+BARS = "A bar is a class's unlabelled images. Within one panel, a colour and letter is one concept; grey is outliers."
 Tables = dict[str, pd.DataFrame]
 
 
@@ -272,7 +272,7 @@ def plot_case(table: pd.DataFrame, concepts: pd.DataFrame) -> Plot:
         ylabel=ACCURACY,
         ylim=(0, 103),
     )
-    left.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+    left.yaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
     legend_below(left)
 
     first = concepts[concepts.seed == concepts.seed.min()]

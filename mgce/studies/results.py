@@ -8,7 +8,9 @@ import pandas as pd
 
 from mgce.studies.catalogue import SHIPPED
 
-PAPERS_SETTING = "quoted from arXiv 2509.26227 · DINO ViT-B/16 · 200 epochs on fresh random crops of the full frames"
+PAPERS_SETTING = (
+    "quoted from arXiv 2509.26227 · DINO ViT-B/16 · 200 epochs on fresh random crops of the uncut photographs"
+)
 
 
 def figures_folder(results: str | Path | None = None) -> Path:

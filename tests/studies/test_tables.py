@@ -3,6 +3,7 @@
 import pandas as pd
 import pytest
 
+from mgce.studies.case import case_table, is_apart
 from mgce.studies.catalogue import Study
 from mgce.studies.plots import plot_study
 from mgce.studies.tables import cells_of, latex, markdown, pages, summary
@@ -87,3 +88,12 @@ def test_a_floor_far_below_the_scores_is_written_and_not_drawn():
     ax = plot_study("mine", {"mine": rows("a", [0.7, 0.71])}).axes[0]
     assert "before training: 40.0" in ax.get_xlabel()
     assert ax.get_xlim()[0] > 60
+
+
+@pytest.mark.parametrize(
+    ("third", "apart"),
+    [([[2, 3], [0, 2]], True), ([[2, 2], [3, 2]], False), ([[1, 3], [2, 2]], False), ([[-1, 3], [2, 2]], False)],
+)
+def test_classes_are_apart_if_most_of_each_lies_in_a_concept_of_its_own(third, apart):
+    counts = [[[0, 5]], [[1, 4], [0, 1]], third]  # per class, pairs of a concept and its images
+    assert is_apart(case_table({"classes": list("abc"), "states": [[0, 0, 4, 0.5, counts]]})) == apart
