@@ -125,7 +125,7 @@ class MGCE:
             raise ValueError(f"the run's vectors have {width} numbers each, and these have {x.shape[1]}")
         self._say_if_outdated()
         called = Collection.of_vectors(x, paths=paths).paths
-        return place_all(self.fitted_.reviewed(), x, called, np.ones(len(x), bool), self.config_)
+        return place_all(self.fitted_.reviewed(), x, x, called, np.ones(len(x), bool), self.config_)
 
     def evaluate(self, truth: Truth = None, *, hierarchy: Table | None = None) -> Evaluation:
         """The run's errors, as `mgce.evaluate` gives them. A scored run has its own truth."""

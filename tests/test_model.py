@@ -9,7 +9,7 @@ from sklearn.exceptions import NotFittedError
 
 from mgce import MGCE, clustering_accuracy
 from mgce.backbone.weights import load_vit
-from mgce.cluster.neighbours import unit
+from mgce.cluster.neighbours import nearest_among, unit
 from mgce.network import Network
 
 
@@ -126,12 +126,21 @@ def test_plus_clusters_and_predicts_halfway_between_trained_and_frozen_features(
     frozen, trained = unit(model.trace_["features"][0].astype(np.float32)), unit(model.embeddings_)
     assert (frozen * trained).sum(1).max() < 0.99
     np.testing.assert_allclose(model.run_.tensors["vectors"], unit(frozen + trained), atol=2e-3)
-    seen = []
-    with mock.patch("mgce.runs.fitted.place_all", lambda _, features, *__: seen.extend(features)):
+    with mock.patch("mgce.beyond.placer.nearest_among", wraps=nearest_among) as search:
         model.predict(photos[0][:3])
-    clustered, untrained = np.swapaxes(seen, 0, 1)
-    np.testing.assert_allclose(clustered, model.run_.tensors["vectors"][:3], atol=5e-3)
-    np.testing.assert_allclose(untrained, frozen[:3], atol=5e-3)
+    np.testing.assert_allclose(search.call_args.args[0][:3], model.run_.tensors["vectors"][:3], atol=5e-3)
+
+
+def test_neither_names_nor_order_change_a_trained_run_of_plus(tiny, photos):
+    files, labels, _ = photos
+    order, other = np.random.default_rng(0).permutation(len(files)), {"red": "a", "green": "b", "blue": "c", None: None}
+    settings = tiny | {"recipe": "plus", "k": "auto"}
+    first = MGCE(**settings).fit(files, labels)
+    second = MGCE(**settings).fit([files[row] for row in order], [other[labels[row]] for row in order])
+    expected = first.assignments_.iloc[order].reset_index(drop=True).replace({"category": other})
+    pd.testing.assert_frame_equal(second.assignments_, expected)
+    assert np.array_equal(second.embeddings_, first.embeddings_[order])
+    assert np.array_equal(second.trace_["concepts"], first.trace_["concepts"][..., order])
 
 
 def test_reclustering_less_often_keeps_the_concepts_between(tiny, photos):

@@ -4,8 +4,9 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from mgce.beyond.polish import bisect, renumber
-from mgce.beyond.space import nearest_among, normalise
+from mgce.beyond.space import normalise
 from mgce.cluster.kmeans import means
+from mgce.cluster.neighbours import nearest_among
 
 TEMPERATURE = 0.04
 _ROUNDS, _SCALINGS, _CHOICES = 8, 20, 12

@@ -1,128 +1,167 @@
-"""The recipe plus, as a clusterer. It enters training through the seam that is open to anyone."""
+"""The recipe plus, as a clusterer. It enters a run through the seam that is open to anyone.
 
-import warnings
+It clusters the V duplicate groups of the N images, most of which are one image. So a Clustering's space and modules
+have V rows, and only its concepts have N.
+"""
+
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 from torch import Tensor
 
+from mgce.beyond import open_set
 from mgce.beyond.balance import balance
-from mgce.beyond.doubt import chance_of_belonging, release_strangers
-from mgce.beyond.duplicates import Voices, find_voices
-from mgce.beyond.hidden_k import choose_k_by_hiding
-from mgce.beyond.join import average_linkage, merged
-from mgce.beyond.mates import draw_mates
-from mgce.beyond.polish import polish, renumber, to_count
-from mgce.beyond.rule import NO_CUT, UNGUIDED_CUT, Choice, Rule, apply_rule, choose_rule, pieces
-from mgce.beyond.space import Space, anchor, make_space
+from mgce.beyond.confidence import confidence, reliability
+from mgce.beyond.duplicates import Duplicates, find_duplicates
+from mgce.beyond.hidden_k import k_from_labels, lower_k
+from mgce.beyond.placer import PlusPlacer, stored_metric
+from mgce.beyond.polish import polish, renumber
+from mgce.beyond.positives import draw_positives
+from mgce.beyond.rule import Rule, apply_rule, choose_rule, exactly
+from mgce.beyond.space import Space, anchor, fit_metric, label_agreement, make_space
 from mgce.cluster.choose_k import LARGEST_K
 from mgce.cluster.communities import by_size
+from mgce.cluster.naming import name_clusters
 from mgce.cluster.neighbours import unit
 from mgce.experts import Clustering, algorithm_1, expert_ks, semi_infomap_each
-from mgce.inference import Partition, find_categories
+from mgce.inference import Partition, count_categories, find_categories
 from mgce.seams.clusterer import Clusterer
+from mgce.seams.placer import Description, Placement
 
-GRANULARITY = {"coarse": 0.6, "medium": 1, "fine": 1.6}  # multiples of the number of new categories
+GRANULARITY = {"coarse": 0.6, "fine": 1.6}  # multiples of the number of new categories
 
 
 class Plus(Clusterer):
-    """It clusters voices, so a Clustering's space and modules have a row per voice. Concepts have one per image."""
+    placer = PlusPlacer
+    sorts_images = True
+    uses_training = True  # whether the latest clustering did
 
     @cached_property
-    def voices(self) -> Voices:
-        return find_voices(unit(self.frozen.float().cpu().numpy()), self.y, self.config)
+    def duplicates(self) -> Duplicates:
+        return find_duplicates(unit(self.frozen.float().cpu().numpy()), self.y, self.config)
 
     @cached_property
-    def frozen_voices(self) -> np.ndarray:
-        return self.voices.pool(unit(self.frozen.float().cpu().numpy()))
+    def frozen_vectors(self) -> np.ndarray:
+        return self._pooled(self.frozen.float())
 
     @cached_property
-    def choice(self) -> Choice:
-        """From the frozen features alone, so a resumed run makes the same."""
-        config, y = self.config, self.voices.y
-        if config.hide_classes and (config.join or config.balance or config.doubt):
-            return choose_rule(self.frozen_voices, y, config, None if config.k == "auto" else config.k)
-        return Choice(Rule(cut=UNGUIDED_CUT if config.join else NO_CUT), [], y, [])
-
-    @cached_property
-    def chance(self) -> np.ndarray:
-        return chance_of_belonging(self.frozen_voices, self.voices.y, self.config)
-
-    @cached_property
-    def fewest(self) -> int:
-        """What the cut leaves before training. Training raises cosines, and would otherwise join ever more."""
-        config, y, rule = self.config, self.voices.y, self.choice.rule
-        if rule.even or rule.cut == NO_CUT or not config.epochs:
-            return 0
-        space = make_space(self.frozen_voices, y, rule.k, config)
-        modules = by_size(semi_infomap_each([space], [rule.k], y, config)[0], config.min_size)
-        return int(apply_rule(space, y, pieces(space, y, modules, config), rule).max()) + 1
+    def p_values(self) -> np.ndarray:
+        return open_set.p_values(self.frozen_vectors, self.duplicates.y, self.config)
 
     def k(self, z: Tensor) -> tuple[int, list[list[float]]]:
-        config, y = self.config, self.voices.y
+        config, x, y = self.config, self.frozen_vectors, self.duplicates.y
         if config.k != "auto":
             return config.k, []
-        x = self.voices.pool(unit(z.cpu().numpy()))
         if not config.hide_classes:
             return algorithm_1(make_space(x, y, LARGEST_K, config).table, y, config)
-        if not (config.join or config.balance or config.doubt):
-            k, scores = choose_k_by_hiding(x, y, config)
-            return k, scores.to_numpy().tolist()
-        if not self.choice.trials:
-            message = f"choosing k takes two classes with two labels each, so k is {self.choice.rule.k}"
-            warnings.warn(message + ": --granularity gives fewer or more categories", stacklevel=2)
-        return self.choice.rule.k, self.choice.scores
+        k = k_from_labels(x, y, config)
+        return lower_k(make_space(x, y, k, config), y, k, config), []
 
     def concepts(self, z: Tensor, v: Tensor, k: int) -> Clustering:
-        config, y, ks = self.config, self.voices.y, expert_ks(k, self.config.expert_scales)
-        sources = v if config.graph_on == "projection" else [anchor(z, self.frozen) if config.anchor else z]
-        spaces = [make_space(self.voices.pool(unit(x.cpu().numpy())), y, max(ks), config) for x in sources]
-        modules, rule, concepts = semi_infomap_each(spaces, ks, y, config), self.choice.rule, []
-        for expert, own in enumerate(modules):
-            space, found = spaces[expert % len(spaces)], by_size(own, config.min_concept_size)
-            found = pieces(space, y, found, config) if config.polish else found
-            if config.polish and not (rule.even and expert):  # one size would make all experts alike
-                found = apply_rule(space, y, found, rule, self.fewest)
-            concepts.append(found[self.voices.of])
-        return Clustering(np.stack(concepts), spaces[0]._replace(table=spaces[0].table.first(ks[0])), modules[0])
+        config, y, ks = self.config, self.duplicates.y, expert_ks(k, self.config.expert_scales)
+        sources = [self._pooled(x) for x in v] if config.graph_on == "projection" else [self._better_features(z)]
+        spaces = [make_space(x, y, max(ks), config) for x in sources]
+        modules = semi_infomap_each(spaces, ks, y, config)
+        concepts = [by_size(own, config.min_concept_size) for own in modules]
+        if config.polish:
+            spaces *= len(ks) // len(spaces)
+            pieces = [polish(space, y, own) for space, own in zip(spaces, concepts, strict=True)]
+            rule = choose_rule(spaces[0], y, pieces[0], k, config)
+            ruled = 1 if rule.n_categories else len(ks)  # one size would make all experts alike
+            concepts = [apply_rule(spaces[e], y, pieces[e], rule, config) for e in range(ruled)] + pieces[ruled:]
+        first = spaces[0]._replace(table=spaces[0].table.first(ks[0]))
+        return Clustering(np.stack(concepts)[:, self.duplicates.of], first, modules[0])
 
     def partners(self, concepts: np.ndarray, epoch: int) -> np.ndarray:
         if not self.config.mates:
             return super().partners(concepts, epoch)
-        return draw_mates(self.y, concepts[0], np.random.default_rng([self.config.seed, epoch, 1]))
+        return draw_positives(self.y, concepts[0], np.random.default_rng([self.config.seed, epoch, 1]))
 
     def categories(self, clustering: Clustering) -> Partition:
-        config, space, (of, y, *_), rule = self.config, clustering.space, self.voices, self.choice.rule
-        count = config.n_categories and min(config.n_categories, y.max() + 1 + (y < 0).sum())
-        paper = find_categories(clustering, y, replace(config, n_categories=count or None))
-        if not (config.polish or config.join or config.balance) or (count and not config.polish):
+        config, space, y, of = self.config, clustering.space, self.duplicates.y, self.duplicates.of
+        if not config.polish and (self._count or not (config.join or config.balance)):
+            paper = find_categories(clustering, y, replace(config, n_categories=self._count))
             return Partition(paper.clusters[of], paper.categories[of], paper.n_categories)
 
-        start = find_categories(clustering, y, replace(config, n_categories=None)).clusters if count else paper.clusters
-        found = pieces(space, y, start, config)
-        if not count:
-            whole = apply_rule(space, y, found, rule, self.fewest)
-            if (factor := GRANULARITY[config.granularity]) != 1:
-                n_new = whole.max() - y.max()
-                wanted = int(np.ceil(max(n_new, 1) * factor) if factor > 1 else min(max(n_new * factor, 1), n_new))
-                whole = _exactly(space, y, found if factor > 1 else whole, y.max() + 1 + wanted)
-            found = release_strangers(space, y, whole, self.chance) if config.doubt else whole
-            many = (found < 0) & (np.bincount(of) >= config.min_size)  # blank frames, say: alike, and unlike the rest
-            found = renumber(np.where(many, found.max() + many.cumsum(), found), y)
-        elif rule.even:
-            found = _exactly(space, y, balance(space.vectors, y, found, count), count)
-        elif config.join and found.max() >= count:
-            found = _exactly(space, y, found, count)
-        else:
-            found = polish(space, y, start, count)
-        return Partition(paper.clusters[of], renumber(found[of], y), int(found.max()) + 1)
+        clusters, rule = self._clusters_and_rule(clustering)
+        found = self._sorted(space, clusters, rule)
+        if not self._count:
+            if config.doubt:
+                found = open_set.reject_unfamiliar(space, y, found, self.p_values, config.min_size)
+            is_crowd = (found < 0) & (np.bincount(of) >= config.min_size)  # blank frames, say: many, and all alike
+            found = np.where(is_crowd, found.max() + is_crowd.cumsum(), found)
+        return Partition(clusters[of], renumber(found[of], y), count_categories(found))
 
+    def describe(self, clustering: Clustering, categories: np.ndarray) -> Description:
+        config, space, duplicates = self.config, clustering.space, self.duplicates
+        y, of, own = duplicates.y, duplicates.of, categories[duplicates.first]
+        rule = self._clusters_and_rule(clustering)[1]
+        arrays = {"vectors": space.unsmoothed[of].astype(np.float16), "bar": np.array([space.threshold])}
+        arrays |= stored_metric("metric", space.metric) | {"uses_training": np.array([self.uses_training])}
 
-def _exactly(space: Space, y: np.ndarray, found: np.ndarray, count: int) -> np.ndarray:
-    """Join the nearest categories, or split the loosest, until there are `count`."""
-    merges = list(average_linkage(space.vectors, y, found, -NO_CUT))
-    found = merged(found, y, merges[: max(found.max() + 1 - count, 0)])
-    if (kept := found >= 0).any():
-        found[kept] = to_count(space.vectors[kept], y[kept], found[kept], count)
-    return found
+        other_runs = [self._sorted(space, concepts[duplicates.first], rule) for concepts in clustering.concepts[1:]]
+        reliable = reliability(own, y, other_runs)
+        placement = Placement(categories, confidence(space.unsmoothed_table, own, own, reliable)[of])
+        arrays |= {"reliability": reliable[of]}
+        if config.duplicates:
+            placement = placement._replace(groups=duplicates.shown)
+            arrays |= {"voices": of, "groups": duplicates.shown}
+            arrays |= {"radius": np.array([duplicates.radius])}
+        if config.doubt:
+            metric = fit_metric(self.frozen_vectors, y, config)
+            whitened = metric.whiten(self.frozen_vectors)
+            placement = placement._replace(novelty=open_set.Novelty(whitened, y >= 0, own >= 0).of_members()[of])
+            threshold = open_set.familiarity_threshold(self.frozen_vectors, y, own, config)
+            arrays |= stored_metric("frozen_metric", metric)
+            arrays |= {"familiar": np.array([threshold]), "fitted_categories": categories.copy()}
+        per_image = ("vectors", "reliability", "voices", "groups", "fitted_categories")
+        rows = {name: arrays.pop(name) for name in per_image if name in arrays}
+        return Description(placement, rows, arrays, {"one_size": rule.n_categories is not None})
+
+    def _pooled(self, features: Tensor) -> np.ndarray:
+        return self.duplicates.pool(unit(features.cpu().numpy()))
+
+    def _better_features(self, z: Tensor) -> np.ndarray:
+        """The trained features [V, D], unless the frozen ones keep the labelled classmates together better."""
+        x, frozen, y = unit(z.cpu().numpy()), self.frozen_vectors, self.duplicates.y
+        if self.config.anchor:
+            x = anchor(x, unit(self.frozen.float().cpu().numpy()))
+        x = self.duplicates.pool(x)
+        self.uses_training = not self.config.epochs or label_agreement(x, y) >= label_agreement(frozen, y)
+        return x if self.uses_training else frozen
+
+    @cached_property
+    def _count(self) -> int | None:
+        """K, if it is given, as far as there are images that are no duplicates of each other."""
+        y, given = self.duplicates.y, self.config.n_categories
+        return given and min(given, y.max() + 1 + (y < 0).sum())
+
+    def _pieces(self, space: Space, clusters: np.ndarray) -> np.ndarray:
+        y = self.duplicates.y
+        return polish(space, y, clusters) if self.config.polish else np.where(y >= 0, y, name_clusters(clusters, y))
+
+    def _clusters_and_rule(self, clustering: Clustering) -> tuple[np.ndarray, Rule]:
+        config, space, y = self.config, clustering.space, self.duplicates.y
+        clusters = find_categories(clustering, y, replace(config, n_categories=None)).clusters
+        k = space.table.ids.shape[1] + 1
+        return clusters, choose_rule(space, y, self._pieces(space, clusters), k, config)
+
+    def _sorted(self, space: Space, clusters: np.ndarray, rule: Rule) -> np.ndarray:
+        """Infomap's clusters [V] -> categories [V], as many as K, or else the rule and the granularity, ask for."""
+        config, y, count = self.config, self.duplicates.y, self._count
+        pieces = self._pieces(space, clusters)
+        if count and rule.n_categories:
+            return exactly(space, y, balance(space.vectors, y, pieces, count), rule, count)
+        if count and config.join and pieces.max() >= count:
+            return exactly(space, y, pieces, rule, count)
+        if count:
+            return polish(space, y, clusters, count)
+
+        categories = apply_rule(space, y, pieces, rule, config)
+        n_known, n_new = y.max() + 1, categories.max() - y.max()
+        if config.granularity == "fine":
+            return exactly(space, y, pieces, rule, n_known + int(np.ceil(max(n_new, 1) * GRANULARITY["fine"])))
+        if config.granularity == "coarse" and n_new > 1:
+            return exactly(space, y, categories, rule, n_known + int(n_new * GRANULARITY["coarse"]))
+        return categories

@@ -1,77 +1,77 @@
-"""One k cannot suit a class of 300 images and one of 6. So a small k cuts the large ones up, and the pieces join.
+"""One k cannot suit a class of 300 images and one of 6. It cuts the large class into pieces, which join here.
 
 Categories are numbered as in polish.py. Two known classes never join.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
-
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components
 
 from mgce.beyond.polish import renumber
-from mgce.beyond.space import Space
+from mgce.beyond.space import LINKS, Space, normalise
 from mgce.cluster.kmeans import means
 
-_LEAK = 0.35  # share of the images' nearest neighbours that lie in another piece: above it, the pieces are arbitrary
-_APART = 0.3  # mean cosine within a cloud, which is about 0 for a whole collection
+SAME_CENTRE = 0.9  # a cosine
+ABOVE_CHANCE = 2  # times the links that two unrelated pieces share, which are many if the features are noisy
 
 
-class Merge(NamedTuple):
-    cosine: float
-    kept: int
-    gone: int
+class Affinity:
+    """How strongly two categories belong together. At 1 or more they join, for either of two reasons.
 
-
-def average_linkage(x: np.ndarray, y: np.ndarray, categories: np.ndarray, cut: float) -> Iterator[Merge]:
-    """Joins the two categories whose images have the highest mean cosine, again and again, down to `cut`."""
-    n_known, sizes = y.max() + 1, np.bincount(categories[categories >= 0]).astype(float)
-    if len(sizes) < 2:
-        return
-    centres = means(x, categories, len(sizes)).astype(np.float32)
-    cosine = centres @ centres.T  # the mean of all products is the product of the means
-    cosine[:n_known, :n_known] = -np.inf  # a mean with it is -inf too, so the ban is inherited
-    np.fill_diagonal(cosine, -np.inf)
-    partner, rows = cosine.argmax(1), np.arange(len(sizes))
-    while (best := cosine[rows, partner]).max() >= cut:
-        kept, gone = sorted((int(best.argmax()), int(partner[best.argmax()])))
-        yield Merge(float(best.max()), kept, gone)
-        total = sizes[kept] + sizes[gone]
-        cosine[kept] = cosine[:, kept] = (sizes[kept] * cosine[kept] + sizes[gone] * cosine[gone]) / total
-        cosine[gone] = cosine[:, gone] = -np.inf
-        sizes[kept] = total
-        stale = np.isin(partner, (kept, gone)) & (best > -np.inf)
-        stale[kept] = True
-        partner[stale] = cosine[stale].argmax(1)
-
-
-def merged(categories: np.ndarray, y: np.ndarray, merges: list[Merge]) -> np.ndarray:
-    """[N] the categories after these merges."""
-    into = np.r_[np.arange(categories.max() + 1), -1]
-    for merge in reversed(merges):
-        into[merge.gone] = into[merge.kept]
-    return renumber(into[categories], y)
-
-
-def join_clouds(space: Space, y: np.ndarray, categories: np.ndarray) -> np.ndarray:
-    """Infomap cuts even a featureless cloud into pieces. One that lies apart from all else is put together again.
-
-    It needs no label. A cloud is a set of pieces that reach each other through their images' neighbours.
+    They touch: of the links from their images to the nearest neighbours, a share of `least_links` leads to the
+    other one, both ways. Or their centres are nearly the same, as with a class in so many pieces that no two share
+    many links.
     """
-    if (n := categories.max() + 1) < 2:
-        return categories
-    ids, sizes = space.unsmoothed_table.first(11).ids, np.bincount(categories[categories >= 0])
-    could_stay = 2 * np.arange(1, ids.shape[1] + 1) < sizes[categories, None]  # a small piece has few to offer
-    image, column = np.nonzero(could_stay & (categories[:, None] >= 0) & (categories[ids] >= 0))
-    source, target = categories[image], categories[ids[image, column]]
-    links = csr_array((np.ones(len(source)), (source, target)), (n, n))
-    n_clouds, cloud = connected_components(links.minimum(links.T) > 1, directed=False)
 
-    leaves = (source != target) & (cloud[source] == cloud[target])
-    leak = np.bincount(cloud[source], leaves, n_clouds) / np.bincount(cloud[source], None, n_clouds).clip(1)
-    centres = means(space.unsmoothed, np.r_[cloud, -1][categories], n_clouds)
-    n_known = np.bincount(cloud[: y.max() + 1], minlength=n_clouds)
-    whole = (leak > _LEAK) & (np.square(centres).sum(1) > _APART) & (n_known < 2)
-    first = np.unique(cloud, return_index=True)[1]
-    return renumber(np.r_[np.where(whole[cloud], first[cloud], np.arange(n)), -1][categories], y)
+    def __init__(self, space: Space, categories: np.ndarray, n_known: int, least_links: float) -> None:
+        count, self.n_known, self.least_links = categories.max() + 1, n_known, least_links
+        self.sizes = np.bincount(categories[categories >= 0]).astype(np.float32)
+        self.sums = means(space.unsmoothed, categories, count) * self.sizes[:, None]
+        self.centres = normalise(self.sums)
+        targets = categories[space.unsmoothed_table.ids[:, :LINKS]]
+        sources = np.broadcast_to(categories[:, None], targets.shape)
+        placed = (sources >= 0) & (targets >= 0)
+        self.links = np.zeros((count, count), np.float32)
+        np.add.at(self.links, (sources[placed], targets[placed]), 1 / LINKS)
+        self.stray_rate = (self.links.sum() - self.links.trace()) / self.sizes.sum() ** 2  # per pair of images
+
+    def of(self, category: int) -> np.ndarray:
+        """[count] its affinity to each category, and -inf where they may not join."""
+        mutual = np.minimum(self.links[category], self.links[:, category])
+        pairs = (self.sizes[category] * self.sizes).clip(1)
+        needed = np.maximum(self.least_links * np.sqrt(pairs), ABOVE_CHANCE * self.stray_rate * pairs)
+        affinity = np.maximum(mutual / needed, self.centres @ self.centres[category] / SAME_CENTRE)
+        affinity[self.sizes == 0] = affinity[category] = -np.inf
+        if category < self.n_known:
+            affinity[: self.n_known] = -np.inf
+        return affinity
+
+    def merge(self, kept: int, gone: int) -> None:
+        self.sizes[kept] += self.sizes[gone]
+        self.sizes[gone] = 0
+        self.sums[kept] += self.sums[gone]
+        self.centres[kept] = normalise(self.sums[kept])
+        self.links[kept] += self.links[gone]
+        self.links[:, kept] += self.links[:, gone]
+
+
+def join(
+    space: Space, y: np.ndarray, categories: np.ndarray, least_links: float, count: int | None = None
+) -> np.ndarray:
+    """Join the pair of the highest affinity, again and again, until none reaches 1, or until `count` are left."""
+    categories, n_pieces = categories.copy(), categories.max() + 1
+    if n_pieces < 2:
+        return categories
+    affinity = Affinity(space, categories, y.max() + 1, least_links)
+    table = np.stack([affinity.of(piece) for piece in range(n_pieces)])
+    partner, pieces = table.argmax(1), np.arange(n_pieces)  # kept, so that a merge need not search the whole table
+    for _ in range(n_pieces - (count or 1)):
+        best = table[pieces, partner]
+        if best.max() == -np.inf or (count is None and best.max() < 1):
+            break
+        kept, gone = sorted((int(best.argmax()), int(partner[best.argmax()])))  # a known class has the lower number
+        categories[categories == gone] = kept
+        affinity.merge(kept, gone)
+        table[kept] = table[:, kept] = affinity.of(kept)
+        table[gone] = table[:, gone] = -np.inf
+        stale = (np.isin(partner, (kept, gone)) & (best > -np.inf)) | (pieces == kept)
+        partner[stale] = table[stale].argmax(1)
+    return renumber(categories, y)

@@ -19,7 +19,7 @@ ROUNDS = 10
 
 def polish(space: Space, y: np.ndarray, clusters: np.ndarray, count: int | None = None) -> np.ndarray:
     """One centre per known class and per new cluster, then k-means. clusters [N] -> categories [N]"""
-    kept, categories = ~space.strays, np.full(len(y), -1)
+    kept, categories = ~space.outliers, np.full(len(y), -1)
     x, y, start = space.vectors[kept], y[kept], np.where(y >= 0, y, name_clusters(clusters, y))[kept]
     if count is None and start.max() < 0:
         return categories

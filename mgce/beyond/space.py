@@ -1,25 +1,30 @@
 """Before the graph is built: let the labels shape the metric, average out noise, and notice real outliers."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
-import torch
-import torch.nn.functional as F
-from torch import Tensor
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
 
 from mgce.cluster.kmeans import means
-from mgce.cluster.neighbours import Neighbours, nearest
+from mgce.cluster.neighbours import Neighbours, nearest, nearest_among
 from mgce.config import Config
 
 SHRINKAGE = 0.3  # of the mean variance, added in every direction, since a few labels cannot see them all
-COMPANY = 0.5  # of the usual cosine: an image needs a few neighbours at least this near
-_FEWEST = 11  # neighbours that joining looks at, the image included
+ISOLATED = 0.5  # of the usual cosine: an image needs a few neighbours at least this near
+LINKS, VOTERS = 10, 20  # nearest neighbours that joining looks at, and confidence
+MOST_QUERIES = 2000
 
 
 class Metric(NamedTuple):
     centre: np.ndarray  # [D]
     axes: np.ndarray  # [R, D] orthonormal: the directions in which classmates differ
     damping: np.ndarray  # [R] from 0, which leaves a direction alone, to 1, which removes it
+
+    @classmethod
+    def none(cls, width: int) -> Self:
+        """It leaves unit vectors as they are."""
+        return cls(np.zeros(width, np.float32), np.zeros((0, width), np.float32), np.zeros(0, np.float32))
 
     def whiten(self, x: np.ndarray) -> np.ndarray:
         """(x - centre) (Σ + εI)^(-1/2), at unit length. [N, D] -> [N, D]"""
@@ -48,16 +53,15 @@ def fair_centre(x: np.ndarray) -> np.ndarray:
     return np.average(sample, 0, 1 / crowd).astype(np.float32) if np.median(crowd) > len(sample) / 3 else x.mean(0)
 
 
-def fit_metric(x: np.ndarray, y: np.ndarray, config: Config) -> Metric | None:
+def fit_metric(x: np.ndarray, y: np.ndarray, config: Config) -> Metric:
     if not config.whiten:
-        return None
-    metric = within_class_metric(x, y)
-    return metric._replace(centre=fair_centre(x)) if config.join else metric
+        return Metric.none(x.shape[1])
+    return within_class_metric(x, y)._replace(centre=fair_centre(x))
 
 
-def anchor(z: Tensor, frozen: Tensor) -> Tensor:
-    """Halfway back to the frozen feature, which still tells apart what no label or concept does. [N, D] each"""
-    return F.normalize(z, dim=-1) + F.normalize(frozen.float(), dim=-1)
+def anchor(x: np.ndarray, frozen: np.ndarray) -> np.ndarray:
+    """Halfway back to the frozen feature, which still tells apart what no label or concept does. Unit [N, D] each"""
+    return normalise(x + frozen)
 
 
 def smooth(x: np.ndarray, ids: np.ndarray) -> np.ndarray:
@@ -65,12 +69,12 @@ def smooth(x: np.ndarray, ids: np.ndarray) -> np.ndarray:
     return normalise(x + sum(x[column] for column in ids.T) / max(ids.shape[1], 1))
 
 
-def lacks_company(cosine: np.ndarray, labelled: np.ndarray, bar: float) -> np.ndarray:
+def is_isolated(cosine: np.ndarray, labelled: np.ndarray, threshold: float) -> np.ndarray:
     """A real outlier: too few images are like it to make a category, and none of those has a label.
 
     cosine and labelled, of the min_size - 1 nearest: [..., min_size - 1] -> [...]
     """
-    near = cosine >= bar
+    near = cosine >= threshold
     return ~near.all(-1) & ~(near & labelled).any(-1)
 
 
@@ -81,33 +85,42 @@ class Space(NamedTuple):
     table: Neighbours
     unsmoothed: np.ndarray  # [N, D] what a new image is compared with
     unsmoothed_table: Neighbours
-    metric: Metric | None
-    bar: float  # of lacks_company
-    strays: np.ndarray  # [N] bool: the unlabelled images that lack it
+    metric: Metric
+    threshold: float  # of is_isolated
+    outliers: np.ndarray  # [N] bool: the unlabelled images that are isolated
 
 
 def make_space(x: np.ndarray, y: np.ndarray, k: int, config: Config) -> Space:
-    """From unit vectors x [N, D], with tables of at least k neighbours."""
+    """From unit vectors x [N, D], with a table of at least k neighbours."""
     metric = fit_metric(x, y, config)
-    own = vectors = metric.whiten(x) if metric else x
-    first = table = nearest(
-        own, max(config.smooth + 1, config.min_size, k, _FEWEST * config.join), config.device, config.search
-    )
+    unsmoothed = vectors = metric.whiten(x)
+    width = max(k, config.smooth + 1, config.min_size, VOTERS + 1)
+    unsmoothed_table = table = nearest(unsmoothed, width, config.device, config.search)
     if config.smooth:
-        vectors = smooth(own, first.ids[:, : config.smooth])
+        vectors = smooth(unsmoothed, unsmoothed_table.ids[:, : config.smooth])
         table = nearest(vectors, k, config.device, config.search)
-    ids, cosine = first.first(config.min_size)
+
+    ids, cosine = unsmoothed_table.first(config.min_size)
     usual = float(np.median(cosine[:, -1])) if cosine.size else 0
-    bar = COMPANY * usual if usual > 0 else -2  # among a handful of images, none stands out
-    return Space(vectors, table, own, first, metric, bar, lacks_company(cosine, y[ids] >= 0, bar) & (y < 0))
+    threshold = ISOLATED * usual if usual > 0 else -2  # among a handful of images, none stands out
+    outliers = is_isolated(cosine, y[ids] >= 0, threshold) & (y < 0)
+    return Space(vectors, table, unsmoothed, unsmoothed_table, metric, threshold, outliers)
 
 
-def nearest_among(x: np.ndarray, others: np.ndarray, n: int) -> Neighbours:
-    """For each of x [N, D], the n nearest of `others` [M, D], or all if they are fewer."""
-    blocks, columns = torch.from_numpy(x).split(2**24 // max(len(others), 1) + 1), torch.from_numpy(others).T
-    found = [(block @ columns).topk(min(n, len(others))) for block in blocks]
-    cosine, ids = (torch.cat(parts).numpy() for parts in zip(*found, strict=True))
-    return Neighbours(ids, cosine)
+def label_agreement(x: np.ndarray, y: np.ndarray) -> float:
+    """The share of the labelled images' three nearest labelled images that are of their class."""
+    x, y = x[y >= 0], y[y >= 0]
+    if len(y) < 2:
+        return 1
+    ids = nearest_among(x[:MOST_QUERIES], x, 4).ids[:, 1:]  # the first is the image itself
+    return float((y[ids] == y[:MOST_QUERIES, None]).mean())
+
+
+def components(ids: np.ndarray, is_link: np.ndarray) -> np.ndarray:
+    """[N] the connected components of the graph that links images to some of their neighbours: [N, n] each."""
+    source, column = np.nonzero(is_link)
+    links = csr_array((np.ones(len(source), bool), (source, ids[source, column])), (len(ids), len(ids)))
+    return connected_components(links, directed=False)[1].astype(np.int64)
 
 
 def normalise(x: np.ndarray) -> np.ndarray:

@@ -49,6 +49,14 @@ def nearest(x: np.ndarray, k: int, device: str = "cpu", search: str = "auto") ->
     return Neighbours(ids[~itself].reshape(n, k - 1), cosine[~itself].reshape(n, k - 1))
 
 
+def nearest_among(x: np.ndarray, others: np.ndarray, n: int) -> Neighbours:
+    """For each of x [N, D], the n nearest of `others` [M, D], or all if they are fewer."""
+    blocks, columns = torch.from_numpy(x).split(2**24 // max(len(others), 1) + 1), torch.from_numpy(others).T
+    found = [(block @ columns).topk(min(n, len(others))) for block in blocks]
+    cosine, ids = (torch.cat(parts).numpy() for parts in zip(*found, strict=True))
+    return Neighbours(ids, cosine)
+
+
 def choose_search(device: str, search: str) -> str:
     """auto is faiss on a CPU that has it, on Linux. Elsewhere its OpenMP beside torch's can abort the process."""
     if search != "auto":

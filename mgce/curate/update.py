@@ -102,7 +102,8 @@ def _make_round(today: Today, config: Config, afresh: bool, out: Path) -> None:
 
 def _previous(today: Today) -> Run:
     """The old run, with today's paths and the categories as the review left them."""
-    table = pd.DataFrame({"path": today.paths, "category": today.decisions.category})
+    status = today.from_before(today.old.run.assignments.status.to_numpy(object), "")
+    table = pd.DataFrame({"path": today.paths, "category": today.decisions.category, "status": status})
     return replace(today.old.run, assignments=table[today.before >= 0])
 
 

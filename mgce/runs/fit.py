@@ -25,8 +25,10 @@ from mgce.runs.fitted import Fitted, weights_to_store
 from mgce.runs.folder import Run, claim, is_finished, make_manifest, resolve_in
 from mgce.runs.forecast import clustering_seconds, expected_seconds, in_words
 from mgce.runs.inputs import Inputs
+from mgce.runs.order import in_order
+from mgce.runs.previous import Previous, previous_k
 from mgce.runs.scores import scorer
-from mgce.seams.clusterer import Clusterer, clusterer_class, make_clusterer
+from mgce.seams.clusterer import make_clusterer
 from mgce.seams.files import load_code
 from mgce.step import Step
 from mgce.train import Epoch, embed, steps_per_epoch, train
@@ -51,9 +53,11 @@ def fit(
             return Fitted(Run.read(out), config, vit)
 
         # The bank: the frozen trunk's tokens for a few views of each image, cached on disk.
+        inputs = in_order(inputs, config)
         views = _views(inputs, vit, config)
         y, known = inputs.numbered(views.readable, config)
         score = None if inputs.truth is None else scorer(np.array(inputs.truth)[views.readable], y, known)
+        before = Previous(previous, np.array(inputs.data.paths, object)[views.readable], y, known, config)
 
         # Choose k on the frozen features, or take up the checkpoint of an interrupted run.
         step = Step(Network(vit, len(known), config).to(config.device), config)
@@ -61,7 +65,7 @@ def fit(
         clusterer = make_clusterer(frozen, y, config)
         record = Record(manifest, out, inputs.started)
         if not record.resume(step):
-            record.k, record.k_scores = clusterer.k(frozen)
+            record.k, record.k_scores = previous_k(previous, len(y), config) or clusterer.k(frozen)
 
         # Algorithm 2. Epoch 0 is the frozen backbone.
         steps, start = steps_per_epoch(len(y), config), record.epochs_done
@@ -70,17 +74,17 @@ def fit(
             for epoch in train(step, views, y, record.k, start, progress.update, clusterer=clusterer):
                 if record.has(epoch):
                     continue
-                partition = clusterer.categories(epoch.clustering) if epoch.clustering else None
+                partition = before.keep(clusterer.categories(epoch.clustering)) if epoch.clustering else None
                 row = record.add(epoch, partition, score)
                 record.save(step)
                 progress.set_postfix(record.headline(), refresh=False)
                 if on_epoch and epoch.number > 0:
                     on_epoch(row)
                 if on_frozen and epoch.number == 0 < config.epochs:
-                    on_frozen(_result(inputs, views.readable, record, clusterer))
+                    on_frozen(finish(inputs, views.readable, record, clusterer))
 
         # The categories of the last epoch, with what it takes to place new images.
-        run = _result(inputs, views.readable, record, clusterer)
+        run = finish(inputs, views.readable, record, clusterer)
         run.tensors |= weights_to_store(step, vit, manifest)
         del views, step  # they hold the bank, and tidy_memory can give back only what nothing holds
         fitted = Fitted(run, config, vit)
@@ -105,33 +109,26 @@ def fit_vectors(request: Settings, inputs: Inputs, out: Path | None = None, prev
             return Fitted(Run.read(out), config)
         say(f"Expected time: {in_words(clustering_seconds(len(inputs), config))}.", config.verbose)
 
+        inputs = in_order(inputs, config)
         z, readable = torch.as_tensor(inputs.vectors), np.ones(len(inputs), bool)
         y, known = inputs.numbered(readable, config)
         score = None if inputs.truth is None else scorer(np.array(inputs.truth), y, known)
+        before = Previous(previous, np.array(inputs.data.paths, object), y, known, config)
         clusterer = make_clusterer(z, y, config)
         record = Record(manifest, None, inputs.started)
-        record.k, record.k_scores = clusterer.k(z)
+        record.k, record.k_scores = previous_k(previous, len(y), config) or clusterer.k(z)
 
         clustering = clusterer.concepts(z, z[None], record.k)
-        record.add(Epoch(0, z, clustering, {}), clusterer.categories(clustering), score)
-        run = _result(inputs, readable, record, clusterer)
+        record.add(Epoch(0, z, clustering, {}), before.keep(clusterer.categories(clustering)), score)
+        run = finish(inputs, readable, record, clusterer)
         if out:
             run.write(out)
         return Fitted(run, config)
 
 
-def _result(inputs: Inputs, readable: np.ndarray, record: Record, clusterer: Clusterer) -> Run:
-    """The run as it stands after the record's latest epoch."""
-    assert record.partition is not None  # the first and the last epoch are always clustered
-    manifest, config = record.manifest | {"epochs": record.epoch.number}, clusterer.config
-    epoch, partition = record.epoch, record.partition
-    return finish(inputs.data, readable, inputs.truth, manifest, config, record, epoch, partition, clusterer)
-
-
 def _views(inputs: Inputs, vit: VisionTransformer, config: Config) -> Views:
-    """The long work starts here, so a wrong name of your own code is refused first, and the time is announced."""
+    """The long work starts here, so a wrong name of your own loss is refused first, and the time is announced."""
     load_code(config.extra_loss, "extra_loss")
-    clusterer_class(config)
     data = inputs.data
     if config.verbose and not config.preset and config.extra_loss is None:
         seconds = expected_seconds(data, vit, config)

@@ -15,7 +15,6 @@ from mgce.backbone.adapter import trainable_end
 from mgce.backbone.vit import Tokens, Trunk, why_not_plain
 from mgce.backbone.weights import is_local, load_vit, rebuild, weights_fingerprint
 from mgce.bank.views import Bank, FreshCrops, Views
-from mgce.beyond.space import anchor
 from mgce.cluster.neighbours import unit
 from mgce.config import Config
 from mgce.data.collection import Collection
@@ -104,15 +103,13 @@ class Fitted:
             z = network.last(one)
             trained.append(network.project(z)[0] if self.config.graph_on == "projection" else z)
             frozen.append(untrained(one))
-        if self.config.anchor and self.config.graph_on == "backbone":
-            trained = list(map(anchor, trained, frozen))
-        pairs = zip(*(unit(_stacked(x, network.width)) for x in (trained, frozen)), strict=True)
-        return place_all(self.reviewed(), pairs, paths, views.readable, self.config)
+        x, before = (unit(_stacked(rows, network.width)) for rows in (trained, frozen))
+        return place_all(self.reviewed(), x, before, paths, views.readable, self.config)
 
 
 def weights_to_store(step: Step, vit: VisionTransformer, manifest: dict[str, Any]) -> dict[str, Tensor]:
     """What `Fitted` needs, and cannot make again from the backbone's name."""
-    weights = {}
+    weights: dict[str, Tensor] = {}
     if manifest["epochs"] or manifest["graph_on"] == "projection":
         weights |= step.network.state_dict(prefix="network.")
     if step.extra:

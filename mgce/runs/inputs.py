@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from mgce.cluster.estimator import check_count
 from mgce.config import Config
@@ -22,6 +23,7 @@ class Inputs:
     vectors: np.ndarray | None = None  # [N, D] of unit length, where the user has these and no images
     held_out: Collection | None = None  # a benchmark's test images, with their true classes as labels
     origin: dict[str, Any] = field(default_factory=dict)  # for config.json: a benchmark's name, folder and split
+    given_rows: np.ndarray | None = None  # [N] where order.py has sorted the images: the row that each was given in
     started: float = field(default_factory=time.monotonic)
 
     @classmethod
@@ -57,6 +59,9 @@ class Inputs:
     def numbered(self, readable: np.ndarray, config: Config) -> tuple[np.ndarray, list[str]]:
         """y [N] of the readable images, and the known classes that it numbers. It refuses what cannot be run."""
         y, known = self.data.numbered(readable)
+        if self.given_rows is not None:  # the classes, too, go by the sorted images and not by name
+            numbers = pd.unique(y[y >= 0])
+            y, known = pd.Index(numbers).get_indexer(y), [known[number] for number in numbers]
         if len(y) < 2:
             raise ValueError(f"it takes at least two readable images to find categories, not {len(y)}")
         if (y >= 0).all():

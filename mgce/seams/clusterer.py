@@ -11,8 +11,9 @@ from torch import Tensor
 
 from mgce.cluster.choose_k import UNGUIDED_K
 from mgce.cluster.communities import by_size
+from mgce.cluster.confidence import support
 from mgce.cluster.neighbours import nearest, unit
-from mgce.config import BEYOND, Config
+from mgce.config import BEYOND, Config, is_record
 from mgce.experts import (
     Clustering,
     Neighbourhoods,
@@ -24,6 +25,7 @@ from mgce.experts import (
 )
 from mgce.inference import Partition, find_categories
 from mgce.seams.files import accepted, load_code
+from mgce.seams.placer import Description, Placement, Placer
 
 PLUS = "mgce.beyond.clusterer:Plus"  # by name, as anyone else's clusterer is
 
@@ -34,6 +36,8 @@ class Clusterer:
     A run makes one, from the frozen features [N, D] in float16 and y [N]. A resumed run makes it again.
     """
 
+    placer = Placer  # what places new images, from the arrays that `describe` stores
+    sorts_images = False  # whether the run puts images and classes in an order of their contents first
     _searched: Neighbourhoods | None = None  # Algorithm 1's search, which serves the first epoch too
 
     def __init__(self, frozen: Tensor, y: np.ndarray, config: Config) -> None:
@@ -58,6 +62,12 @@ class Clusterer:
     def categories(self, clustering: Clustering) -> Partition:
         """The result, if training were to end here."""
         return find_categories(clustering, self.y, self.config)
+
+    def describe(self, clustering: Clustering, categories: np.ndarray) -> Description:
+        """At the end: how sure each image's category [N] is, and what to store in order to place new images."""
+        vectors, table = clustering.space.vectors, clustering.space.table
+        confidence = support(table.cosine, categories[table.ids], categories[:, None])
+        return Description(Placement(categories, confidence), {"vectors": vectors.astype(np.float16)}, {}, {})
 
 
 class FitPredict(Clusterer):
@@ -110,6 +120,11 @@ def clusterer_class(config: Config) -> type[Clusterer]:
         raise ValueError(f"clusterer must have a method fit_predict(X, y), and {own!r} has none")
     _estimator(config)
     return FitPredict
+
+
+def placer_class(config: Config) -> type[Placer]:
+    """A stored run never runs your code, so one of your clusterer's places new images by the paper's vote."""
+    return Placer if is_record(config.clusterer) else clusterer_class(config).placer
 
 
 def _estimator(config: Config) -> Any:

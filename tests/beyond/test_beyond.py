@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from scipy.linalg import fractional_matrix_power
 
 from mgce import MGCE, Config
-from mgce.beyond.hidden_k import came_back, hide_half
-from mgce.beyond.mates import draw_mates
+from mgce.beyond.hidden_k import classmate_ranks, k_from_labels
 from mgce.beyond.polish import polish, settle
+from mgce.beyond.positives import draw_positives
 from mgce.beyond.space import SHRINKAGE, make_space, smooth, within_class_metric
 from mgce.cluster.neighbours import unit
 
@@ -79,21 +79,23 @@ def test_classes_of_any_size_are_found_and_real_outliers_reported():
     assert np.flatnonzero(model.assignments_.status == "outlier").tolist() == [len(x) - 2, len(x) - 1]
 
 
-def test_hidden_classes_count_only_when_they_come_back_as_new():
-    assert [mask.tolist() for mask in hide_half(np.array([0, 0, 1, 2, 2, -1]))] == [
-        [1, 1, 0, 0, 0, 0],
-        [0, 0, 0, 1, 1, 0],
-    ]
-    # With 2 known: class 5 comes back but for one image, 6 joins a known class, and 7 joins 5.
-    classes, categories = np.repeat([5, 6, 7], [4, 2, 2]), np.array([2, 2, 2, 3, 0, 0, 2, 2])
-    assert came_back(classes, categories, 2) == (3, 2)
+def test_the_ranks_of_classmates_on_paper():
+    angles = np.radians([0, 10, 25, 90])
+    x, y = np.c_[np.cos(angles), np.sin(angles)].astype(np.float32), np.array([0, -1, 0, 1])
+    assert classmate_ranks(x, y, Config(**PLUS, whiten=False)).tolist() == [3, 3]  # itself, the unlabelled one, then it
+
+
+@pytest.mark.parametrize("size", [16, 40, 120])
+def test_k_is_about_half_of_a_class(size):
+    x, y, _ = blobs([size] * 12, 4)
+    assert k_from_labels(x, y, Config(**PLUS)) == pytest.approx(size / 2, rel=0.3)
 
 
 @given(st.integers(0, 2**16), st.integers(1, 40))
-def test_a_mate_is_another_image_of_the_class_or_else_of_the_concept(seed, n):
+def test_a_positive_is_another_image_of_the_class_or_else_of_the_concept(seed, n):
     rng = np.random.default_rng(seed)
     y, concepts = rng.integers(-3, 3, n).clip(-1), rng.integers(-1, 5, n)
-    for image, mate in enumerate(draw_mates(y, concepts, rng)):
+    for image, positive in enumerate(draw_positives(y, concepts, rng)):
         groups = y if y[image] >= 0 else concepts
         others = [i for i in range(n) if i != image and groups[i] == groups[image] >= 0]
-        assert mate in (others or [image])
+        assert positive in (others or [image])

@@ -4,15 +4,19 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-from hypothesis import given
+import torch
+from hypothesis import assume, given
 from hypothesis import strategies as st
+from sklearn.metrics import adjusted_rand_score
 
-from mgce import MGCE
+from mgce import MGCE, Config
 from mgce.beyond.balance import balance
-from mgce.beyond.doubt import Familiarity
-from mgce.beyond.join import average_linkage, merged
-from mgce.beyond.rule import hidden_score
+from mgce.beyond.confidence import overlap
+from mgce.beyond.join import ABOVE_CHANCE, join
+from mgce.beyond.open_set import Familiarity
+from mgce.beyond.space import make_space
 from mgce.cluster.neighbours import unit
+from mgce.seams.clusterer import make_clusterer
 
 PLUS = {"recipe": "plus", "device": "cpu", "verbose": False, "report": False, "workers": 1}
 
@@ -27,7 +31,6 @@ def labelled(truth, known, count=5):
     return np.where(np.isin(truth, known) & (place < count), truth, -1)
 
 
-@pytest.mark.filterwarnings("ignore:choosing k")
 @pytest.mark.parametrize("known", [[], [0, 1, 2], [1, 2, 3]], ids=["no labels", "the large one known", "it is new"])
 def test_one_class_of_1080_and_six_of_20_are_seven_categories(known):
     x, truth = gaussians([1080] + [20] * 6)
@@ -35,8 +38,7 @@ def test_one_class_of_1080_and_six_of_20_are_seven_categories(known):
     assert (metrics["n_categories"], metrics["all"]) == (7, 1)
 
 
-@pytest.mark.filterwarnings("ignore:choosing k")
-def test_a_burst_is_one_voice_and_has_a_name():
+def test_a_burst_counts_as_one_and_has_a_name():
     x, truth = gaussians([20] * 8, 0.5)
     frames = np.repeat(x, 5, 0) + np.random.default_rng(1).normal(0, 0.02, (800, 64))
     model = MGCE(**PLUS).fit_vectors(frames, truth=np.repeat(truth, 5))
@@ -47,21 +49,41 @@ def test_a_burst_is_one_voice_and_has_a_name():
 
 
 @given(st.integers(0, 1000), st.integers(0, 3))
-def test_joining_is_average_linkage_in_which_known_classes_never_meet(seed, n_known):
-    x, pieces = unit(np.random.default_rng(seed).normal(0.5, 1, (24, 5))), np.arange(24) % 8
-    y = np.where(np.arange(24) < n_known, pieces, -1)
-    sets = [set(np.flatnonzero(pieces == c)) for c in range(8)]
-    while pairs := [
-        (np.mean([x[i] @ x[j] for i in a for j in b]), a, b)
-        for a, b in combinations(sets, 2)
-        if sum(y[list(a | b)] >= 0) < 2
-    ]:
-        cosine, a, b = max(pairs, key=lambda pair: pair[0])
-        if cosine < 0.15:
+def test_joining_equals_the_plain_loop_in_which_known_classes_never_meet(seed, n_known):
+    x = unit(np.random.default_rng(seed).normal(size=(60, 4)))
+    pieces = (x @ x[:10].T).argmax(1)
+    y = np.where(np.arange(60) < n_known, pieces, -1)
+    space = make_space(x, y, 11, Config(**PLUS, whiten=False))
+
+    def affinity(a, b):
+        links = [np.isin(space.unsmoothed_table.ids[one, :10], other).sum() / 10 for one, other in ((a, b), (b, a))]
+        cosine = unit(np.stack([x[a].sum(0), x[b].sum(0)])).prod(0).sum()
+        stray_rate = (pieces[space.unsmoothed_table.ids[:, :10]] != pieces[:, None]).mean() / 60
+        needed = max(0.1737 * np.sqrt(len(a) * len(b)), ABOVE_CHANCE * stray_rate * len(a) * len(b))
+        return max(min(links) / needed, cosine / 0.9)
+
+    groups = [np.flatnonzero(pieces == piece).tolist() for piece in range(10)]
+    while pairs := [(affinity(a, b), a, b) for a, b in combinations(groups, 2) if sum(y[a + b] >= 0) < 2]:
+        (best, a, b), *others = sorted(pairs, reverse=True)
+        if best < 1:
             break
-        sets = [s for s in sets if s not in (a, b)] + [a | b]
-    found = merged(pieces, y, list(average_linkage(x, y, pieces, 0.15)))
-    assert {frozenset(np.flatnonzero(found == c)) for c in set(found)} == set(map(frozenset, sets))
+        assume(not others or best - others[0][0] > 1e-4)  # a tie may go either way
+        groups = [group for group in groups if group not in (a, b)] + [a + b]
+    found = join(space, y, pieces, 0.1737)
+    assert {frozenset(np.flatnonzero(found == c)) for c in set(found)} == set(map(frozenset, groups))
+
+
+@pytest.mark.parametrize("n_labels", [1, 5])
+def test_large_classes_stay_whole(n_labels):
+    x, truth = gaussians([200] * 10, 1.0)
+    metrics = MGCE(**PLUS).fit_vectors(x, labelled(truth, range(5), n_labels), truth=truth).metrics_
+    assert metrics["n_categories"] == 10 and metrics["all"] > 0.99
+
+
+def test_a_large_new_class_is_not_cut_to_the_size_of_the_known_ones():
+    x, truth = gaussians([20] * 12 + [200], 0.8)
+    metrics = MGCE(**PLUS).fit_vectors(x, labelled(truth, range(6)), truth=truth).metrics_
+    assert metrics["n_categories"] == 13 and metrics["all"] > 0.99 and not metrics["one_size"]
 
 
 def test_one_size_parts_a_double_category_and_joins_two_halves():
@@ -70,11 +92,47 @@ def test_one_size_parts_a_double_category_and_joins_two_halves():
     assert len(set(found)) == len(set(zip(found, truth, strict=True))) == 4
 
 
-def test_the_hidden_score_on_paper():
-    # Of class 0, two are together and one lies with class 1. An outlier is alone.
-    y, hidden = np.array([0, 0, 0, 1, 2, 2, -1]), np.array([1, 1, 1, 0, 1, 1, 0], bool)
-    recall, precision = hidden_score(y, hidden, np.array([5, 5, 6, 6, -1, -1, 5]))
-    assert (recall, precision) == pytest.approx(((0.5 + 0.5) / 5, (1 + 1 + 0.5 + 1 + 1) / 5))
+def test_the_overlap_of_two_runs_on_paper():
+    shared = overlap(np.array([0, 0, 0, 0, 1]), np.array([5, 6, 6, 6, 7]))
+    assert shared == pytest.approx([1 / 4**0.5, *[3 / 12**0.5] * 3, 1])
+
+
+def test_confidence_is_low_where_one_label_is_all_the_evidence():
+    x, truth = gaussians([20] * 6)
+    y = np.maximum(labelled(truth, [0], 1), labelled(truth, [1, 2]))
+    confidence = MGCE(**PLUS).fit_vectors(x, y).assignments_.confidence[y < 0].groupby(truth[y < 0])
+    assert confidence.max()[0] <= 0.5 < 0.8 < confidence.min()[1]
+
+
+def test_eighteen_images_with_six_labels_give_a_result():
+    for seed in range(10):
+        x, truth = gaussians([6] * 3, 1.0, seed=seed)
+        assert len(MGCE(**PLUS).fit_vectors(x, labelled(truth, [0, 1], 3)).assignments_) == 18
+
+
+def test_a_vector_is_placed_alike_alone_and_in_a_batch():
+    x, truth = gaussians([50] * 8, 2.0)
+    model = MGCE(**PLUS).fit_vectors(x[::2], labelled(truth[::2], range(4)))
+    together = model.predict_vectors(x[1::2]).drop(columns="path")
+    for row in range(0, 200, 11):
+        assert model.predict_vectors(x[1::2][[row]]).drop(columns="path").iloc[0].equals(together.iloc[row])
+
+
+def test_a_round_with_one_more_image_keeps_the_guesses_that_a_fresh_fit_moves():
+    x, truth = gaussians([30] * 12, 2.6)
+    y = labelled(truth, range(6))
+    old = MGCE(**PLUS).fit_vectors(x[:-1], y[:-1])
+    fresh, kept = (MGCE(**PLUS, seed=1).fit_vectors(x, y, previous=run).assignments_[:-1] for run in (None, old.run_))
+    placed = old.assignments_.status != "outlier"
+    before = old.assignments_.category[placed]
+    assert adjusted_rand_score(before, fresh.category[placed]) < 1 == adjusted_rand_score(before, kept.category[placed])
+
+
+def test_training_that_scatters_the_known_classes_is_not_used():
+    x, truth = gaussians([20] * 6)
+    frozen, noise = torch.tensor(x).float(), torch.randn(120, 64, generator=torch.Generator().manual_seed(0))
+    plus = make_clusterer(frozen, labelled(truth, range(3)), Config(**PLUS, anchor=False))
+    assert adjusted_rand_score(truth, plus.categories(plus.concepts(noise, noise[None], 10)).categories) == 1
 
 
 def test_familiarity_on_paper():
@@ -102,7 +160,7 @@ def test_granularity_moves_the_count_and_keeps_the_known_classes():
     ]
     coarse, medium, fine = (run.metrics_["n_categories"] for run in runs)
     assert coarse < medium == 10 < fine
-    assert all(run.run_.names["known"] == ["0", "1", "2"] for run in runs)
+    assert all(sorted(run.run_.names["known"]) == ["0", "1", "2"] for run in runs)
 
 
 def test_confidence_is_near_the_share_that_is_right():

@@ -1,0 +1,142 @@
+"""Open-set rejection: images that are unlike the known classes, or unlike every category.
+
+All of it is judged on the frozen features. Training draws labelled classmates together, so after it they would set
+a standard that no new image of their class could meet. Whitening favours them too, so the standard is set by images
+that are held out from it, a fifth at a time.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.stats import false_discovery_control
+
+from mgce.beyond.polish import settle
+from mgce.beyond.space import Space, components, fit_metric, normalise
+from mgce.cluster.communities import by_size
+from mgce.cluster.kmeans import means
+from mgce.cluster.neighbours import nearest_among
+from mgce.config import Config
+
+REJECTED = 0.11  # share of the held-out images that fall below the threshold of familiarity
+HIGHEST_P, FALSE_DISCOVERY_RATE = 0.15, 0.75  # of the images that are suspected of not belonging to a known class
+WELL_LABELLED = 1 / 3  # share of the images with a label, from which the labels show all that a class looks like
+NEAREST = 3
+FOLDS, MOST_QUERIES = 5, 2000
+
+
+class Novelty:
+    """From 0, for a copy of labelled images, to 1, for an image that is unlike all of the run's vectors [V, D].
+
+    It is the mean of two distances: to the nearest labelled images, and to the nearest that have a category. So an
+    image of a new category lies between.
+    """
+
+    def __init__(self, vectors: np.ndarray, labelled: np.ndarray, placed: np.ndarray) -> None:
+        self.vectors = vectors
+        self.references = [(rows, vectors[rows]) for rows in (labelled, placed) if rows.any()]
+
+    def __call__(self, x: np.ndarray, are_members: bool = False) -> np.ndarray:
+        similarities = []
+        for rows, reference in self.references:
+            cosine = nearest_among(x, reference, NEAREST + 1).cosine
+            similarity = cosine[:, :NEAREST].mean(1)
+            if are_members and len(reference) > 1:  # each is its own nearest, which must not count
+                similarity[rows] = cosine[rows, 1:].mean(1)
+            similarities.append(similarity)
+        return np.clip(1 - np.mean(similarities, 0), 0, 1) if similarities else np.ones(len(x))
+
+    def of_members(self) -> np.ndarray:
+        return self(self.vectors, are_members=True)
+
+
+class Familiarity:
+    """How well an image fits the nearest of the categories [V] of some vectors [V, D]."""
+
+    def __init__(self, x: np.ndarray, categories: np.ndarray) -> None:
+        self.x, self.categories = x, categories
+        sizes = np.bincount(categories[categories >= 0], minlength=2)
+        mean = means(x, categories, len(sizes)).astype(np.float32)
+        self.centres = normalise(mean)
+        self.tightness = (sizes * np.square(mean).sum(1) - 1).clip(0) / (sizes - 1).clip(1)  # the mean cosine within
+
+    def __call__(self, x: np.ndarray, without: np.ndarray | None = None) -> np.ndarray:
+        """[N] the cosine to its two nearest there, plus the lead over the next category, less half the tightness.
+
+        Each image may be tried `without` [N] one of the categories.
+        """
+        to_centres = x @ self.centres.T
+        if without is not None:
+            to_centres[np.arange(len(x)), without] = 0
+        nearest, (second, first) = to_centres.argmax(1), np.sort(to_centres, 1)[:, -2:].T
+        within = np.zeros(len(x))
+        for category in np.unique(nearest):
+            rows, members = nearest == category, self.x[self.categories == category]
+            if len(members):
+                within[rows] = nearest_among(x[rows], members, 2).cosine.mean(1)
+        return within + first - second - self.tightness[nearest] / 2
+
+
+def familiarity_threshold(frozen: np.ndarray, y: np.ndarray, categories: np.ndarray, config: Config) -> float:
+    """The familiarity that all but REJECTED of the run's own images [V, D] would reach, if they were new."""
+    as_members, as_impostors = [], []  # an impostor is a held-out image that is tried without its own category
+    for x, held in _held_out(frozen, y, categories >= 0, config):
+        familiarity, rows = Familiarity(x, np.where(held, -1, categories)), np.flatnonzero(held)[:MOST_QUERIES]
+        rows = rows[categories[rows] < len(familiarity.centres)]
+        as_members += familiarity(x[rows]).tolist()
+        as_impostors += familiarity(x[rows], without=categories[rows]).tolist()
+    if not as_members:
+        return -np.inf
+    # If even the best impostors lie below that threshold, it moves a quarter of the way down to them.
+    threshold, best_impostors = np.quantile(as_members, REJECTED), np.quantile(as_impostors, 0.95)
+    return float(threshold - max(threshold - best_impostors, 0) / 4)
+
+
+def p_values(frozen: np.ndarray, y: np.ndarray, config: Config) -> np.ndarray:
+    """[V] the share of the labelled images that, held out, fit a known class as badly as this image does.
+
+    Images of an unseen class come in groups. So an image's fit is worse if it is near other unlabelled images, and
+    if their fit is bad too.
+    """
+    if (y >= 0).mean() < WELL_LABELLED or (y < 0).sum() <= NEAREST:
+        return np.ones(len(y))
+    fits, lead, held_out_fits = np.zeros(len(y)), np.zeros(len(y)), []
+    for x, held in _held_out(frozen, y, y >= 0, config):
+        free, familiarity = held | (y < 0), Familiarity(x, np.where(held, -1, y))
+        ids, cosine = nearest_among(x[free], x[free], NEAREST)  # the first of each is itself
+        familiar = familiarity(x[free])
+        fit = familiar - cosine[:, 1:].mean(1)
+        fit += fit[ids[:, 1:]].mean(1)
+        fits[free] += fit / FOLDS
+        held_out_fits += fit[held[free]].tolist()
+
+        # An image that is nearer in familiarity to the median member than to the best impostors is never rejected.
+        impostors = familiarity(x[held], without=y[held].clip(max=len(familiarity.centres) - 1))
+        midpoint = (np.median(familiar[held[free]]) + np.quantile(impostors, 0.95)) / 2
+        lead[free] += familiar - midpoint
+    p = (np.searchsorted(np.sort(held_out_fits), fits) + 1) / (len(held_out_fits) + 1)
+    return np.where(lead > 0, 1, p)
+
+
+def reject_unfamiliar(space: Space, y: np.ndarray, categories: np.ndarray, p: np.ndarray, min_size: int) -> np.ndarray:
+    """Unlikely members leave the known classes, as far as Benjamini and Hochberg's rule finds that there are any.
+
+    Neighbours among them start a new category, and k-means returns those that belonged. The least likely of the
+    images that are then still in a known class are outliers.
+    """
+    guessed, suspect = (y < 0) & (categories >= 0) & (categories <= y.max()), np.zeros(len(y), bool)
+    suspect[guessed] = (false_discovery_control(p[guessed]) < FALSE_DISCOVERY_RATE) & (p[guessed] < HIGHEST_P)
+    if suspect.sum() < min_size:  # a few bad fits turn up by chance
+        return categories
+    ids = space.unsmoothed_table.ids[:, :NEAREST]
+    groups = by_size(np.where(suspect, components(ids, suspect[:, None] & suspect[ids]), -1), 2)
+    placed, found = categories >= 0, np.where(groups >= 0, categories.max() + 1 + groups, categories)
+    found[placed] = settle(space.vectors[placed], y[placed], found[placed])
+    return np.where(suspect & (found <= y.max()) & (p < REJECTED / 2), -1, found)
+
+
+def _held_out(x: np.ndarray, y: np.ndarray, among: np.ndarray, config: Config) -> Iterator[tuple[np.ndarray, ...]]:
+    """For each fifth of the images `among` [V]: x, whitened without their labels, and their mask."""
+    fold = np.where(among, among.cumsum() % FOLDS, -1)
+    for number in range(FOLDS if among.sum() > FOLDS else 0):
+        held = fold == number
+        yield fit_metric(x, np.where(held, -1, y), config).whiten(x), held
