@@ -1,69 +1,87 @@
-"""The recipe plus on three real collections, CUB and Cars, beside what people do today with the same frozen features.
+"""The recipe plus on real collections, over draws of which images are labelled.
 
-python benchmarks/collections_table.py --data DIR --out DIR [--sets plankton cub] [any setting of `mgce discover`]
+python benchmarks/collections_table.py --data DIR --out DIR [--sets plankton vectors/birds cub] [settings of a run]
 
-DIR/collections/NAME is a curator's folder, and NAME.truth.csv beside it has `path` and `truth`. It needs umap-learn.
-The same command resumes. Runs on CUB and Cars are shared with `mgce reproduce` under the same --out.
+A set is a benchmark's name; or NAME, for a curator's folder DIR/collections/NAME with NAME.truth.csv (`path`, `truth`)
+beside it; or vectors/NAME, for DIR/vectors/NAME.npz (`X`, `y`, `truth`). Each draw prints a line of JSON, and the
+same command resumes. --baselines adds what people do without plus, on each set's own labels. It needs umap-learn.
 """
 
 import argparse
-import warnings
+import json
 from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from sklearn.cluster import HDBSCAN, AgglomerativeClustering, KMeans
-from umap import UMAP
 
-from mgce import MGCE, discover, load_dataset
+from mgce import MGCE, load_dataset
 from mgce.cli import add_settings
 from mgce.cluster.kmeans import semi_supervised_kmeans
 from mgce.cluster.neighbours import unit
-from mgce.config import PRESETS, resolve
+from mgce.config import PRESETS
 from mgce.metrics import matched
-from mgce.runs.folder import dataset_folder
 from mgce.viz.style import CLUSTERS, FAINT, Plot, canvas, caption, legend_below, styled
 
 SETS = ["plankton", "grocery", "ucmerced", "cub", "cars"]
 BANDS = [0, 0.2, 0.4, 0.6, 0.7, 0.8, 0.9, 1]
 
 
-def fit(name: str, data: Path, out: Path, **settings: Any) -> tuple[MGCE, np.ndarray]:
-    """The run, and each image's true class."""
+class Set(NamedTuple):
+    images: Any  # files, or vectors [N, D]
+    truth: np.ndarray  # [N] class numbers
+    labelled: np.ndarray  # [N] bool
+
+
+def read(name: str, data: Path) -> Set:
     if name in PRESETS:
-        images = load_dataset(name, data)
-        config = resolve({"preset": name, "recipe": "plus"} | settings, len(images))
-        folder = dataset_folder(out, config, images)
-        return MGCE(config).fit_dataset(images, folder), images.truth
-    folder = out / name / f"seed-{settings['seed']}{'-frozen' * (settings.get('epochs') == 0)}"
-    model = discover(data / "collections" / name, folder, **settings)
-    truth = pd.read_csv(data / "collections" / f"{name}.truth.csv", index_col="path").truth
-    return model, pd.factorize(truth[model.assignments_.path])[0]
+        dataset = load_dataset(name, data)
+        return Set(dataset.images, dataset.truth, dataset.labelled)
+    if name.startswith("vectors/"):
+        arrays = np.load(data / f"{name}.npz")
+        return Set(arrays["X"], arrays["truth"], arrays["y"] >= 0)
+    table = pd.read_csv(data / "collections" / f"{name}.truth.csv")
+    files = [data / "collections" / name / path for path in table.path]
+    return Set(files, pd.factorize(table.truth)[0], ~table.path.str.startswith("unlabelled/").to_numpy())
 
 
-def clusters_of(table: pd.DataFrame) -> np.ndarray:
-    return pd.factorize(table.category.where(table.status != "outlier"))[0]
+def redrawn(images: Set, draw: int) -> Set:
+    """Each class keeps its number of labels, on other images."""
+    rng, labelled = np.random.default_rng(draw), np.zeros_like(images.labelled)
+    for known, count in zip(*np.unique(images.truth[images.labelled], return_counts=True), strict=True):
+        labelled[rng.choice(np.flatnonzero(images.truth == known), count, replace=False)] = True
+    return images._replace(labelled=labelled)
 
 
-def scores(truth: np.ndarray, free: np.ndarray, clusters: np.ndarray) -> dict[str, float]:
-    right = pd.Series(matched(truth[free], clusters[free]))
-    return {"all": right.mean(), "by class": right.groupby(truth[free]).mean().mean(), "found": clusters.max() + 1}
+def labels_of(images: Set) -> np.ndarray:
+    return pd.factorize(pd.Series(images.truth).where(images.labelled))[0]
 
 
-def baselines(frozen: MGCE, truth: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+def fit(images: Set, out: Path, settings: dict[str, Any]) -> MGCE:
+    model = MGCE(**settings)
+    method = model.fit_vectors if isinstance(images.images, np.ndarray) else model.fit
+    return method(images.images, np.where(images.labelled, images.truth, -1), truth=images.truth, out=out)
+
+
+def is_right(images: Set, clusters: np.ndarray) -> np.ndarray:
+    """For each unlabelled image."""
+    return matched(images.truth[~images.labelled], clusters[~images.labelled])
+
+
+def baselines(x: np.ndarray, images: Set) -> Iterator[tuple[str, np.ndarray]]:
     """UMAP with HDBSCAN is tried in six ways, and is favoured: the true classes pick the best."""
-    table, x, count = frozen.assignments_, unit(frozen.embeddings_), len(set(truth))
-    y = pd.factorize(table.category.where(table.status == "labelled"))[0]
+    from umap import UMAP
+
+    count = len(set(images.truth))
     yield "k-means, K given", KMeans(count, n_init=10, random_state=0).fit_predict(x)
-    yield "Semi-supervised k-means, K given", semi_supervised_kmeans(x, y, count, 0)
     yield "Ward, K given", AgglomerativeClustering(count).fit_predict(x)
     umap = UMAP(n_components=10, min_dist=0, metric="cosine", random_state=0, n_jobs=1)  # as its guide advises
-    maps = [umap.fit_transform(x), umap.fit_transform(x, y)]  # without the labels, and with them
+    maps = [umap.fit_transform(x), umap.fit_transform(x, labels_of(images))]  # without the labels, and with them
     tries = (HDBSCAN(smallest, copy=True).fit_predict(flat) for flat, smallest in product(maps, (5, 10, 15)))
-    yield "UMAP and HDBSCAN, best of six", max(tries, key=lambda clusters: scores(truth, y < 0, clusters)["all"])
+    yield "UMAP and HDBSCAN, best of six", max(tries, key=lambda clusters: is_right(images, clusters).mean())
 
 
 @styled
@@ -86,30 +104,38 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--out", type=Path, required=True, help="for the runs, and for reliability.png")
     parser.add_argument("--sets", nargs="+", default=SETS)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--draws", nargs="+", type=int, default=range(5))
+    parser.add_argument("--baselines", action="store_true")
     add_settings(parser)
-    settings = {"verbose": False, "report": False} | vars(parser.parse_args())
-    data, out, sets, seeds = (settings.pop(key) for key in ("data", "out", "sets", "seeds"))
+    settings = {"recipe": "plus", "verbose": False, "report": False} | vars(parser.parse_args())
+    data, out, sets, draws, compare = (settings.pop(key) for key in ("data", "out", "sets", "draws", "baselines"))
 
-    warnings.filterwarnings("ignore", category=FutureWarning, module="umap")
-    rows, images = [], []
-    for name, seed in product(sets, range(seeds)):
-        frozen, truth = fit(name, data, out, **settings | {"seed": seed, "epochs": 0})
-        trained = fit(name, data, out, **settings | {"seed": seed})[0]
-        free = (trained.assignments_.status != "labelled").to_numpy()
-        found = {} if seed else dict(baselines(frozen, truth))
-        found |= {"plus, frozen": clusters_of(frozen.assignments_), "plus": clusters_of(trained.assignments_)}
-        rows += [{"set": name, "method": method} | scores(truth, free, own) for method, own in found.items()]
-        right = matched(truth[free], found["plus"][free])
-        images.append(trained.assignments_[free].assign(set=name, right=right))
+    rows, guesses = [], []
+    for name, draw in product(sets, draws):
+        given = read(name, data)
+        images = redrawn(given, draw)
+        model = fit(images, out / name / f"draw-{draw}", settings | {"preset": name if name in PRESETS else None})
+        table, metrics, frozen = model.assignments_, model.metrics_, unit(model.trace_["features"][0].astype(float))
+        right = is_right(images, pd.factorize(table.category.where(table.status != "outlier"))[0])
+        floor = semi_supervised_kmeans(frozen, labels_of(images), metrics["n_classes"], 0)
+        row = {"k-means": is_right(images, floor).mean(), "frozen": metrics["frozen_all"], "plus": metrics["all"]}
+        row["by class"] = pd.Series(right).groupby(images.truth[~images.labelled]).mean().mean()
+        if compare and draw == draws[0]:
+            row |= {method: is_right(given, clusters).mean() for method, clusters in baselines(frozen, given)}
+        row = {method: round(100 * float(share), 1) for method, share in row.items()}
+        rows.append({"set": name, "draw": draw, **row, "found": metrics["n_categories"], "k": metrics["k"]})
+        print(json.dumps(rows[-1]), flush=True)
+        guesses.append(table[~images.labelled].assign(set=name.removeprefix("vectors/"), right=right))
 
-    table, images = pd.DataFrame(rows).groupby(["set", "method"], sort=False), pd.concat(images)
-    print(table.agg({"all": ["mean", "std"], "by class": "mean", "found": "mean"}).round(3).to_string())
-    sure = images[images.confidence.between(0.85, 0.95)].groupby("set", sort=False).right
+    by_set, guessed = pd.DataFrame(rows).drop(columns="draw").groupby("set", sort=False), pd.concat(guesses)
+    summary = by_set.mean().assign(worst=by_set.plus.min())
+    print(pd.concat([summary, summary.mean().to_frame("mean").T]).round(1).to_string())
+    sure = guessed[guessed.confidence.between(0.85, 0.95)].groupby("set", sort=False).right
     print("\nOf the images at a confidence of 0.85 to 0.95:", sure.agg(["size", "mean"]).round(2).to_string(), sep="\n")
-    c = trained.config_
-    setting = f"plus, K unknown · {c.backbone} at {c.image_size} px · default epochs · {seeds} seeds · {c.device}"
-    caption(plot_reliability(images), f"unlabelled images · {setting}, {c.precision}").save(out / "reliability")
+    c = model.config_
+    features = "frozen vectors" if name.startswith("vectors/") else f"{c.backbone} at {c.image_size} px, trained"
+    setting = f"unlabelled images · plus, K unknown · {features} · {len(draws)} draws of the labels · {c.device}"
+    caption(plot_reliability(guessed), setting).save(out / "reliability")
 
 
 if __name__ == "__main__":
