@@ -94,8 +94,9 @@ class Comparison:
         for ax, ((name, before, after), images) in zip(axes.flat, moves, strict=False):
             shown = images[:COLUMNS]
             sheet(ax, [self.pictures[path] for path in shown.path], list(shown.change.map(CHANGE_COLOURS)), COLUMNS)
-            before, after = short(before, 32) or "no category", short(after, 32) or "no category"
-            ax.set_title(f"{len(images)} images: {before} ({self.scores.run[0]}) → {after} ({name})", fontsize=9, pad=3)
+            source, target = (short(category, 32) or "no category" for category in (before, after))
+            title = f"{len(images)} images: {source} ({self.scores.run[0]}) → {target} ({name})"
+            ax.set_title(title + ("; the same name, but other company" if before == after else ""), fontsize=9, pad=3)
         borders = "" if self.classes is None else "; a green border is won, a red one lost"
         title = f"The commonest moves between categories ({len(self.moved):,} images moved{borders})"
         figure.suptitle(title if len(self.moved) else "No image moved")

@@ -41,7 +41,8 @@ def test_a_case_worked_on_paper(fitted):
         *[["grey", "a", "a", "won"]] * 3,
     ]
     assert "5 images moved. Of 5 classes, 1 won and 1 lost" in repr(found)
-    assert found.plot_moved().axes[0].get_title(loc="left") == "4 images: a (first) → a (second)"
+    title = found.plot_moved().axes[0].get_title(loc="left")
+    assert title == "4 images: a (first) → a (second); the same name, but other company"
     assert [bar.get_width() for bar in found.plot_classes().axes[0].patches] == [300 / 16, -200 / 16]
     assert found.plot_curves().axes[1].lines[0].get_ydata()[0] == fitted[0].metrics_["frozen_all"]
 
