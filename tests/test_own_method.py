@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -132,9 +133,10 @@ def small(tiny):
     return {"dataset": "photos", "backbone": tiny["backbone"], "image_size": 32, "epochs": 1}
 
 
-def test_notebook_10_with_a_renamed_method_and_a_changed_loss(desk, small, monkeypatch, capsys):
+def test_notebook_10_with_a_renamed_method_and_a_changed_loss(desk, small, monkeypatch, capsys, request):
     """On a folder, with its answers and widgets, and with the learner's own copy of cms.py."""
     monkeypatch.syspath_prepend(desk)  # so that what the notebook adds is taken off again
+    request.addfinalizer(lambda: sys.modules.pop("cms", None))  # or later tests would import the edited copy
     shutil.copy(ROOT / "notebooks/cms.py", desk)
     edit(desk / "cms.py", "Loss", "Pull")
     edit(desk / "cms.py", "CMS", "MINE")
