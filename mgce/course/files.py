@@ -57,7 +57,7 @@ def with_answers(notebook: Path) -> nbformat.NotebookNode:
     """An answer's cell only defines `answer_N`, so that Run All gives nothing away. This copy also calls it."""
     content = nbformat.read(notebook, 4)
     for cell in content.cells:
-        if name := re.search(r"^def ((answer|solution)_\d+)", cell.source, re.M):
+        if name := re.search(r"^def (answer_\d+)", cell.source, re.M):
             cell.source += f"\n\n\n{name[1]}()"
     return content
 

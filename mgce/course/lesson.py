@@ -122,14 +122,10 @@ class Lesson:
         display({"image/png": (folder / f"{name}.png").read_bytes(), "text/plain": name}, metadata=size, raw=True)
 
 
-def scores(models: dict[str, MGCE]) -> pd.DataFrame:
-    """A row of results per run."""
-    table = pd.DataFrame([model.metrics_ for model in models.values()], pd.Index(list(models), name="method"))
-    return table[["all", "old", "new", "names", "n_categories"]]
-
-
 def accuracies(models: dict[str, MGCE]) -> pd.DataFrame:
-    return scores(models)[["all", "old", "new"]].rename(columns=str.title)
+    """A row per run."""
+    table = pd.DataFrame([model.metrics_ for model in models.values()], pd.Index(list(models), name="method"))
+    return table[["all", "old", "new"]].rename(columns=str.title)
 
 
 def shared_with_neighbours(data: Dataset, z: np.ndarray) -> pd.Series:

@@ -57,9 +57,10 @@ def plot_matching(data: Dataset, clusters: np.ndarray) -> Plot:
     hidden = ~data.labelled
     truth, clusters, is_old = data.truth[hidden], clusters[hidden], data.is_old[hidden]
     correct = matched(truth, clusters)
+    correct &= clusters >= 0  # the outliers share a column, which is no cluster
     partner = dict(zip(truth[correct], clusters[correct], strict=True))
     classes = sorted(np.unique(truth), key=lambda c: c not in truth[is_old])
-    order = list(dict.fromkeys([*(partner[c] for c in classes if c in partner), *np.unique(clusters)]))
+    order = list(dict.fromkeys([*(partner[c] for c in classes if c in partner), *np.unique(clusters)[::-1]]))
     counts = pd.crosstab(truth, clusters).loc[classes, order].to_numpy()
 
     figure, ax = canvas(4.2)
@@ -73,7 +74,8 @@ def plot_matching(data: Dataset, clusters: np.ndarray) -> Plot:
         if c in partner:
             ax.add_patch(Rectangle((order.index(partner[c]) - 0.47, row - 0.45), 0.94, 0.9, fc="none", ec=colour, lw=3))
     scores = "All {:.0%}, Old {:.0%}, New {:.0%}".format(*clustering_accuracy(truth, clusters, is_old))
-    ax.set(xticks=[], xlabel="clusters", title=f"{len(order)} clusters. Only framed images count: {scores}")
+    ax.set_xticks(range(len(order)), ["outliers" if cluster < 0 else "" for cluster in order])
+    ax.set(xlabel="clusters", title=f"{len(set(order) - {-1})} clusters. The framed images are the hits: {scores}")
     return figure
 
 
@@ -94,8 +96,8 @@ def plot_k_sweep(sweep: pd.DataFrame, true_k: int) -> Plot:
 def accuracy_lines(ax: Axes, table: pd.DataFrame, x: str) -> None:
     for name, colour, line in (("all", INK, "o-"), ("old", OLD, ".--"), ("new", NEW, ".:")):
         ax.plot(*table[[x, name]].dropna().to_numpy(float).T, line, color=colour, label=name.title(), markersize=5)
-    ax.set(xlabel=x, ylabel="accuracy")
-    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    ax.set(xlabel=x, ylabel="accuracy", ylim=(0, None))
+    ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     legend_below(ax)
 
 

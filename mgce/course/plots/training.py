@@ -40,7 +40,7 @@ def plot_dynamics(history: pd.DataFrame, concepts: np.ndarray, experts: dict[str
     concept_counts(middle, concepts, experts, true_k)
     for name, line in (("instance", "-"), ("concept", "--"), ("collaborative", ":")):
         right.plot(history.epoch, history.get(f"{name}_loss", history.epoch * np.nan), line, color=INK, label=name)
-    right.set(title="Losses, before α", xlabel="epoch", ylim=(0, None))
+    right.set(title="Losses, without the weight α", xlabel="epoch", ylim=(0, None))
     legend_below(right)
     for ax in (left, right):
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
