@@ -113,7 +113,7 @@ def plot(curves: pd.DataFrame) -> Plot:
         ax.axhline(100 * own.accuracy.iloc[0], color=GREY, linestyle="--", linewidth=1, label="no review")
         ax.set(title=name, xlabel="actions", ylabel="accuracy (%)")
         ax.label_outer()
-    legend_below(axes[0, 0])
+    legend_below(axes.flat[max(curves.set.nunique() - 2, 0)])
     return figure
 
 

@@ -209,6 +209,7 @@ def write_history(folder: Path, history: pd.DataFrame) -> None:
 
 def write_tensors(path: Path, tensors: dict[str, Tensor], header: dict[str, Any]) -> None:
     """Not by save_file, whose files only their owner may read."""
+    tensors = {name: tensor.contiguous() for name, tensor in tensors.items()}
     write_whole(path, lambda temporary: temporary.write_bytes(save(tensors, {"mgce": json.dumps(header)})))
 
 

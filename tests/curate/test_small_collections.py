@@ -69,7 +69,7 @@ def go_through(seed, recipe, folder, backbone=None):
         settings["k"] = int(rng.choice([3, 10, 30]))
     if backbone:
         x, new, fit, predict = as_files(x, folder / "images"), as_files(new, folder / "new"), MGCE.fit, MGCE.predict
-        paths, settings = list(map(str, x)), backbone | {"epochs": 1, "k": "auto"} | settings
+        paths, settings = list(map(str, x)), backbone | {"epochs": 2, "k": "auto"} | settings
     settings |= {"recipe": recipe, **QUIET}
 
     model = fit(MGCE(**settings), x, labels, paths=paths, out=folder / "run")
