@@ -1,9 +1,9 @@
 """A reviewed collection, then a batch with unseen classes: how many of their images are called known?
 
-python benchmarks/later_batch.py --data DIR [--sets grocery cub] [any setting of `mgce discover`]
+python benchmarks/later_batch.py --data DIR [--sets vectors/grocery cub] [any setting of `mgce discover`]
 
 Half of the classes are seen. The collection has two thirds of their images, all labelled but for one. The batch has the
-other third, and a third of the unseen classes' images. The layout of DIR is that of collections_table.py.
+other third, and a third of the unseen classes' images. Sets are named as in collections_table.py.
 """
 
 import argparse
@@ -13,18 +13,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from collections_table import read
 
-from mgce import MGCE, load_dataset
+from mgce import MGCE
 from mgce.cli import add_settings
 from mgce.config import PRESETS
-
-
-def read(name: str, data: Path) -> tuple[np.ndarray, np.ndarray]:
-    if name in PRESETS:
-        images = load_dataset(name, data)
-        return np.array(images.images), images.truth
-    table = pd.read_csv(data / "collections" / f"{name}.truth.csv")
-    return np.array([data / "collections" / name / path for path in table.path]), pd.factorize(table.truth)[0]
 
 
 def split(truth: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -37,32 +30,30 @@ def split(truth: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndar
 
 def shares(table: pd.DataFrame, unseen: np.ndarray) -> dict[str, float]:
     known = (table.status == "known").to_numpy()
-    return {"unseen, called known": known[unseen].mean(), "seen, doubted": 1 - known[~unseen].mean()}
+    return {"unseen, called known": known[unseen].mean(), "seen, rejected": 1 - known[~unseen].mean()}
 
 
-def measure(files: np.ndarray, truth: np.ndarray, **settings: Any) -> dict[str, dict[str, float]]:
+def measure(images: np.ndarray, truth: np.ndarray, **settings: Any) -> dict[str, dict[str, float]]:
+    fit, predict = (MGCE.fit_vectors, MGCE.predict_vectors) if images.ndim == 2 else (MGCE.fit, MGCE.predict)
     first, later, unseen = split(truth, settings["seed"])
     labels = [None, *truth[first[1:]].tolist()]  # a run needs something to discover
-    model = MGCE(**settings).fit(files[first], labels)
-    both = np.r_[first, later]
-    rerun = MGCE(**settings).fit(files[both], labels + [None] * len(later))
-    tables = {"predict": model.predict(files[later]), "rerun": rerun.assignments_[len(first) :]}
+    model = fit(MGCE(**settings), images[first], labels)
+    rerun = fit(MGCE(**settings), images[np.r_[first, later]], labels + [None] * len(later))
+    tables = {"predict": predict(model, images[later]), "rerun": rerun.assignments_[len(first) :]}
     return {how: shares(table, unseen) for how, table in tables.items()}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--sets", nargs="+", default=["grocery", "cub"])
+    parser.add_argument("--sets", nargs="+", default=["vectors/grocery", "vectors/birds"])
     parser.add_argument("--seeds", type=int, default=1, help="each draws other classes")
     add_settings(parser)
     settings = {"recipe": "plus", "verbose": False} | vars(parser.parse_args())
     data, sets, seeds = (settings.pop(key) for key in ("data", "sets", "seeds"))
-    rows = [
-        {"set": name, "by": how} | row
-        for name, seed in product(sets, range(seeds))
-        for how, row in measure(
-            *read(name, data), **settings | {"seed": seed, "preset": PRESETS.get(name) and name}
-        ).items()
-    ]
+    rows = []
+    for name, seed in product(sets, range(seeds)):
+        images, truth, _ = read(name, data)
+        measured = measure(np.array(images), truth, **settings | {"seed": seed, "preset": PRESETS.get(name) and name})
+        rows += [{"set": name, "by": how} | row for how, row in measured.items()]
     print(pd.DataFrame(rows).groupby(["set", "by"], sort=False).mean().round(3).to_string())

@@ -196,7 +196,7 @@ class Config:
     polish: bool = False
     """Refine Infomap's clusters by semi-supervised k-means. With K given, also split them until there are K."""
     hide_classes: bool = False
-    """Choose k by how hidden known classes come back, in place of Algorithm 1."""
+    """Choose k by how far apart the images of hidden known classes lie, in place of Algorithm 1."""
     duplicates: bool = False
     """Count near-identical images as one."""
     join: bool = False
@@ -204,7 +204,7 @@ class Config:
     balance: bool = False
     """Pull categories towards one size, where the known classes show that they have one."""
     doubt: bool = False
-    """Keep images that are unlike a known class out of it, and calibrate confidence on hidden classes."""
+    """Keep images that are unlike a known class out of it, and give each image's novelty."""
     mates: bool = False
     """In an instance batch, let another image of its class or concept stand in for an image's second view."""
     granularity: Literal["coarse", "medium", "fine"] = "medium"
@@ -283,7 +283,7 @@ class Config:
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.granularity != "medium" and not self.join:
-            raise ValueError("granularity moves the cut at which categories join: it needs the recipe plus, or join")
+            raise ValueError("granularity joins or splits categories: it needs the recipe plus, or join")
         if self.clusterer is not None and (on := [name for name in BEYOND if getattr(self, name)]):
             raise ValueError(f"{on[0]} belongs to the clusterer of the recipe plus, so it cannot go with your own")
         if self.epochs and not (self.irl or self.crl or self.extra_loss is not None):

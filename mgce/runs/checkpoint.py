@@ -14,6 +14,7 @@ from mgce.inference import Partition
 from mgce.machine.progress import say
 from mgce.runs.assignments import spread
 from mgce.runs.folder import CHECKPOINT, read_tensors, write_history, write_json, write_tensors
+from mgce.runs.inputs import Inputs
 from mgce.runs.scores import Score
 from mgce.step import Step
 from mgce.train import Epoch
@@ -25,8 +26,8 @@ CHECKPOINT_SHARE = 0.05  # of a run's time, at most
 class Record:
     """`manifest` is the run's config.json, and `folder` where it goes, if anywhere."""
 
-    def __init__(self, manifest: dict[str, Any], folder: Path | None, started: float) -> None:
-        self.manifest, self.folder = manifest, folder
+    def __init__(self, manifest: dict[str, Any], folder: Path | None, inputs: Inputs) -> None:
+        self.manifest, self.folder, self.is_sorted = manifest, folder, inputs.given_rows is not None
         if folder:  # only now, with the bank built: a run that never began must not own the folder
             write_json(folder / "config.json", manifest)
         self.k = 0
@@ -35,7 +36,7 @@ class Record:
         self.concepts: list[np.ndarray] = []  # [E, N] per epoch
         self.features: list[np.ndarray] = []  # [N, D] per entry of feature_epochs
         self.feature_epochs = sorted({math.ceil(share * manifest["epochs"]) for share in FEATURES_AT})
-        self.started, self.last_epoch_ended, self.next_checkpoint = started, time.monotonic(), 0.0
+        self.started, self.last_epoch_ended, self.next_checkpoint = inputs.started, time.monotonic(), 0.0
 
     @property
     def seconds(self) -> float:
@@ -91,6 +92,7 @@ class Record:
         if epoch.clustering and epoch.number < step.config.epochs and began >= self.next_checkpoint:
             arrays = {name: torch.from_numpy(np.stack(getattr(self, name))) for name in ("concepts", "features")}
             header = {"k": self.k, "k_scores": self.k_scores, "rows": self.rows, "seconds": self.seconds}
+            header["sorted"] = self.is_sorted
             write_tensors(self.folder / CHECKPOINT, step.state() | arrays, header)
             self.next_checkpoint = began + (time.monotonic() - began) / CHECKPOINT_SHARE
 
@@ -99,6 +101,8 @@ class Record:
         if not self.folder or not (self.folder / CHECKPOINT).exists():
             return False
         tensors, header = read_tensors(self.folder / CHECKPOINT)
+        if header.get("sorted", False) != self.is_sorted:  # its rows are those of another order of the images
+            return False
         for name, tensor in step.state().items():
             tensor.copy_(tensors[name])
         self.concepts, self.features = list(tensors["concepts"].numpy()), list(tensors["features"].numpy())

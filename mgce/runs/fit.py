@@ -63,7 +63,7 @@ def fit(
         step = Step(Network(vit, len(known), config).to(config.device), config)
         frozen, _ = embed(step.network, views, config)
         clusterer = make_clusterer(frozen, y, config)
-        record = Record(manifest, out, inputs.started)
+        record = Record(manifest, out, inputs)
         if not record.resume(step):
             record.k, record.k_scores = previous_k(previous, len(y), config) or clusterer.k(frozen)
 
@@ -115,7 +115,7 @@ def fit_vectors(request: Settings, inputs: Inputs, out: Path | None = None, prev
         score = None if inputs.truth is None else scorer(np.array(inputs.truth), y, known)
         before = Previous(previous, np.array(inputs.data.paths, object), y, known, config)
         clusterer = make_clusterer(z, y, config)
-        record = Record(manifest, None, inputs.started)
+        record = Record(manifest, None, inputs)
         record.k, record.k_scores = previous_k(previous, len(y), config) or clusterer.k(z)
 
         clustering = clusterer.concepts(z, z[None], record.k)

@@ -312,7 +312,7 @@ STUDIES = {
             "without hiding classes": PLUS | {"hide_classes": False},
             "without joining": PLUS | {"join": False},
             "without one size": PLUS | {"balance": False},
-            "without mates": PLUS | {"mates": False},
+            "without positive pairs": PLUS | {"mates": False},
             "with two views": PLUS | {"views": 2},
             "plus, K given": PLUS | K,
         },
