@@ -131,11 +131,11 @@ def test_plus_clusters_and_predicts_halfway_between_trained_and_frozen_features(
     np.testing.assert_allclose(search.call_args.args[0][:3], model.run_.tensors["vectors"][:3], atol=5e-3)
 
 
-def test_neither_names_nor_order_change_a_trained_run_of_plus(tiny, photos):
+def test_neither_names_nor_order_change_a_trained_run_of_plus(tiny, photos, tmp_path):
     files, labels, _ = photos
     order, other = np.random.default_rng(0).permutation(len(files)), {"red": "a", "green": "b", "blue": "c", None: None}
     settings = tiny | {"recipe": "plus", "k": "auto"}
-    first = MGCE(**settings).fit(files, labels)
+    first = MGCE(**settings).fit(files, labels, out=tmp_path)
     second = MGCE(**settings).fit([files[row] for row in order], [other[labels[row]] for row in order])
     expected = first.assignments_.iloc[order].reset_index(drop=True).replace({"category": other})
     pd.testing.assert_frame_equal(second.assignments_, expected)

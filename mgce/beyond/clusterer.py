@@ -14,7 +14,7 @@ from mgce.beyond import open_set
 from mgce.beyond.balance import balance
 from mgce.beyond.confidence import confidence, reliability
 from mgce.beyond.duplicates import Duplicates, find_duplicates
-from mgce.beyond.hidden_k import k_from_labels, lower_k
+from mgce.beyond.hidden_k import SMALLEST_K, k_from_labels, lower_k
 from mgce.beyond.placer import PlusPlacer, stored_metric
 from mgce.beyond.polish import polish, renumber
 from mgce.beyond.positives import draw_positives
@@ -71,7 +71,7 @@ class Plus(Clusterer):
             ruled = 1 if rule.n_categories else len(ks)  # one size would make all experts alike
             concepts = [apply_rule(spaces[e], y, pieces[e], rule, config) for e in range(ruled)] + pieces[ruled:]
         first = spaces[0]._replace(table=spaces[0].table.first(ks[0]))
-        return Clustering(np.stack(concepts)[:, self.duplicates.of], first, modules[0])
+        return Clustering(np.stack([own[self.duplicates.of] for own in concepts]), first, modules[0])
 
     def partners(self, concepts: np.ndarray, epoch: int) -> np.ndarray:
         if not self.config.mates:
@@ -85,6 +85,9 @@ class Plus(Clusterer):
             return Partition(paper.clusters[of], paper.categories[of], paper.n_categories)
 
         clusters, rule = self._clusters_and_rule(clustering)
+        if self._count and config.join and rule.is_long_tail and clusters.max() < 1.5 * self._count:
+            # Splitting up to K would cut the large classes. Joining small pieces down to K finds the rare ones.
+            clusters = by_size(semi_infomap_each([space], [SMALLEST_K], y, config)[0], config.min_size)
         found = self._sorted(space, clusters, rule)
         if not self._count:
             if config.doubt:

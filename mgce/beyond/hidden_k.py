@@ -7,7 +7,7 @@ import numpy as np
 
 from mgce.beyond.polish import polish
 from mgce.beyond.space import Space, fit_metric
-from mgce.cluster.choose_k import LARGEST_K, largest_k
+from mgce.cluster.choose_k import LARGEST_K, UNGUIDED_K, largest_k
 from mgce.cluster.communities import by_size
 from mgce.config import Config
 from mgce.experts import semi_infomap_each
@@ -51,7 +51,7 @@ def k_from_labels(x: np.ndarray, y: np.ndarray, config: Config) -> int:
     limit = min(guard, affordable_k(len(y)), max(len(y) // 3, 2))
     ranks = classmate_ranks(x, y, config)
     if not len(ranks):
-        return limit if y.max() >= 0 else min(limit, 60)
+        return limit if y.max() >= 0 else min(limit, UNGUIDED_K)
     class_size = 3 * np.quantile(ranks, 1 / 3)
     return min(max(round(class_size / 2), SMALLEST_K), limit)
 

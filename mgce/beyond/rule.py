@@ -24,7 +24,15 @@ FEWEST_KNOWN = 5  # classes that can show a spread
 
 class Rule(NamedTuple):
     n_categories: int | None = None  # if they have one size
-    least_links: float = LEAST_LINKS
+    spread: float = LONG_TAIL
+
+    @property
+    def least_links(self) -> float:
+        return LEAST_LINKS * LONG_TAIL / float(np.clip(self.spread, ONE_SIZE, LONG_TAIL))
+
+    @property
+    def is_long_tail(self) -> bool:
+        return self.spread > (ONE_SIZE + LONG_TAIL) / 2
 
 
 def choose_rule(space: Space, y: np.ndarray, pieces: np.ndarray, k: int, config: Config) -> Rule:
@@ -39,10 +47,9 @@ def choose_rule(space: Space, y: np.ndarray, pieces: np.ndarray, k: int, config:
 
     spread = median_abs_deviation(np.log(sizes[:n_known]), scale="normal")
     new_size = typical_size(np.where(pieces >= n_known, pieces, -1))
-    least_links = LEAST_LINKS * LONG_TAIL / np.clip(spread, ONE_SIZE, LONG_TAIL)
     if config.balance and spread < ONE_SIZE and known_size / 2 < new_size < known_size * 2:
-        return Rule(max(round(sizes.sum() / known_size), n_known), least_links)
-    return Rule(None, least_links)
+        return Rule(max(round(sizes.sum() / known_size), n_known), spread)
+    return Rule(None, spread)
 
 
 def apply_rule(space: Space, y: np.ndarray, pieces: np.ndarray, rule: Rule, config: Config) -> np.ndarray:
