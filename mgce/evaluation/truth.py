@@ -33,16 +33,15 @@ def run_beside_truth(run: Run, truth: Truth, data: Folder | None) -> tuple[pd.Da
     paths, held_out, known = list(run.assignments.path), run.held_out, run.names["known"]
     if truth is None:
         return run.assignments.assign(label=run.truth or _truth_of_first_release(run, data)), held_out
-    if isinstance(truth, Dataset):
-        truth = split_table(truth)
-    if isinstance(truth, Table):
+    if isinstance(truth, Table | Dataset):
+        table = split_table(truth) if isinstance(truth, Dataset) else truth
         held_out_paths = [] if held_out is None else list(held_out.path)
         folder = run.manifest.get("source") or data
-        labels = labels_of_images(truth, Path(folder).expanduser() if folder else None, paths + held_out_paths, "truth")
+        labels = labels_of_images(table, Path(folder).expanduser() if folder else None, paths + held_out_paths, "truth")
     else:
         labels = as_names(one_each("truth", truth, len(paths)))
     labels = _spelt_alike(labels, known)
-    if held_out is not None and isinstance(truth, Table):
+    if held_out is not None and isinstance(truth, Table | Dataset):
         given = zip(labels[len(paths) :], held_out.label, strict=True)
         held_out = held_out.assign(label=[new or stored for new, stored in given])
     training = run.assignments.assign(label=labels[: len(paths)])
