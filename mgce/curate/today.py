@@ -239,7 +239,8 @@ class Today:
 
 def _pair_off(today: dict[int, Seen], earlier: dict[int, Seen], *fields: str) -> dict[int, Seen]:
     """The earlier image that agrees in these fields, for each row of today that has one. Both leave their dicts."""
-    fields_of, waiting = attrgetter(*fields), defaultdict(list)
+    fields_of = attrgetter(*fields)
+    waiting: dict[Any, list[int]] = defaultdict(list)
     for number in reversed(earlier):
         waiting[fields_of(earlier[number])].append(number)
     waiting.pop(NO_DIGEST, None)  # files that cannot be opened are not copies of each other
