@@ -32,17 +32,19 @@ class Novelty:
     """
 
     def __init__(self, vectors: np.ndarray, labelled: np.ndarray, placed: np.ndarray) -> None:
-        self.vectors = vectors
-        self.references = [(rows, vectors[rows]) for rows in (labelled, placed) if rows.any()]
+        self.vectors, self.labelled, self.placed = vectors, labelled, placed
+        self.labelled_vectors, self.guessed_vectors = vectors[labelled], vectors[placed & ~labelled]
 
     def __call__(self, x: np.ndarray, are_members: bool = False) -> np.ndarray:
+        to_labelled = nearest_among(x, self.labelled_vectors, NEAREST + 1).cosine
+        to_guessed = nearest_among(x, self.guessed_vectors, NEAREST + 1).cosine
+        to_placed = -np.sort(-np.hstack([to_labelled, to_guessed]))[:, : NEAREST + 1]
         similarities = []
-        for rows, reference in self.references:
-            cosine = nearest_among(x, reference, NEAREST + 1).cosine
-            similarity = cosine[:, :NEAREST].mean(1)
-            if are_members and len(reference) > 1:  # each is its own nearest, which must not count
-                similarity[rows] = cosine[rows, 1:].mean(1)
-            similarities.append(similarity)
+        for cosine, rows in ((to_labelled, self.labelled), (to_placed, self.placed)):
+            if cosine.size:
+                similarities.append(cosine[:, :NEAREST].mean(1))
+            if are_members and cosine.shape[1] > 1:  # each is its own nearest, which must not count
+                similarities[-1][rows] = cosine[rows, 1:].mean(1)
         return np.clip(1 - np.mean(similarities, 0), 0, 1) if similarities else np.ones(len(x))
 
     def of_members(self) -> np.ndarray:

@@ -12,7 +12,7 @@ from mgce.runs.folder import Run
 from mgce.seams.clusterer import placer_class
 from mgce.seams.placer import Stored
 
-BLOCK = 128  # images that are placed at once
+BLOCK = 512  # images that are placed at once
 
 
 def place_all(
