@@ -42,7 +42,7 @@ def choose_rule(space: Space, y: np.ndarray, pieces: np.ndarray, k: int, config:
     sizes = np.bincount(pieces[pieces >= 0])
     known_size = np.median(sizes[:n_known])
     # The pieces of very large classes have one size too, which says nothing of the classes.
-    if k >= affordable_k(len(y)) or _share_above(join(space, y, pieces, LEAST_LINKS), 5 * known_size) > 0.25:
+    if k >= affordable_k(len(y)) or _share_above(join(space, y, pieces, LEAST_LINKS), 5 * known_size) > 1 / 3:
         return Rule()
 
     spread = median_abs_deviation(np.log(sizes[:n_known]), scale="normal")
