@@ -47,7 +47,7 @@ def numbers_of(run: Run) -> np.ndarray:
 
 
 def categories(run: Run) -> list[Category]:
-    """The new ones first, from the largest."""
+    """The new ones first, from the largest, and then the known ones by name."""
     x, numbers = vectors_of(run), numbers_of(run)
     names, n_known = run.names["known"] + run.names["new"], len(run.names["known"])
     centres = normalise(means(x, numbers, len(names)))
@@ -74,7 +74,7 @@ def categories(run: Run) -> list[Category]:
     for category in new if known else ():
         cosines = centres[[other.number for other in known]] @ centres[category.number]
         category.nearest, category.cosine = known[cosines.argmax()], float(cosines.max())
-    return sorted(new, key=lambda category: -len(category.rows)) + known
+    return sorted(new, key=lambda category: -len(category.rows)) + sorted(known, key=lambda category: category.name)
 
 
 def suspect_labels(run: Run) -> pd.DataFrame:

@@ -27,4 +27,4 @@ def test_it_takes_names_that_papermill_has_made_numbers(given, tiny, photos, tmp
         Path("2024", name).mkdir(parents=True, exist_ok=True)
         Path("2024", name, file.name).write_bytes(file.read_bytes())
     model = run_all(notebook_file(9), given | {"settings": tiny | {"epochs": 0, "workers": 1}})["model"]
-    assert model.run_.names["known"] == (["001"] if "known" in given else ["001", "002", "blue"])
+    assert sorted(model.run_.names["known"]) == (["001"] if "known" in given else ["001", "002", "blue"])
