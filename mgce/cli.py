@@ -202,7 +202,10 @@ def run_train(
     images = load_dataset(dataset, data, **{name: settings.pop(name) for name in SPLIT_OPTIONS if name in settings})
     from mgce.model import MGCE
 
-    model = MGCE(**{"preset": images.preset} | ({"n_categories": images.n_classes} if known_k else {}) | settings)
+    settings.setdefault("preset", images.preset)
+    if known_k:
+        settings["n_categories"] = images.n_classes
+    model = MGCE(**settings)
     print(images, flush=True)
     print(model.fit_dataset(images, out).summary())
     if picture:

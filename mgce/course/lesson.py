@@ -72,7 +72,7 @@ class Lesson:
         if "k" not in settings and not is_finished(self.folder(model)):  # `mgce reproduce` leaves k on auto
             model = MGCE(**model.request | {"k": self.frozen.metrics_["k"]})
         if is_finished(folder := self.folder(model)):
-            model = MGCE(**model.request | {"verbose": False})
+            model.request["verbose"] = False
         return model.fit_dataset(self.data, folder, on_epoch=on_epoch)
 
     def folder(self, model: MGCE) -> Path:

@@ -73,7 +73,7 @@ class Collection:
         number: dict[str | None, int] = {name: i for i, name in enumerate(known)}
         return np.array([number.get(label, -1) for label in labels], np.int64), known
 
-    def fingerprint(self, truth: list[str | None] | None) -> str:
+    def fingerprint(self, truth: list[str] | None) -> str:
         text = json.dumps([self.paths, self.labels, truth])
         return hashlib.sha256(b"".join(self.keys) + text.encode()).hexdigest()[:16]
 

@@ -19,7 +19,7 @@ from mgce.runs.key import IMAGES
 @dataclass(frozen=True)
 class Inputs:
     data: Collection
-    truth: list[str | None] | None = None  # every image's true class, for scoring alone
+    truth: list[str] | None = None  # every image's true class, for scoring alone
     vectors: np.ndarray | None = None  # [N, D] of unit length, where the user has these and no images
     held_out: Collection | None = None  # a benchmark's test images, with their true classes as labels
     origin: dict[str, Any] = field(default_factory=dict)  # for config.json: a benchmark's name, folder and split
@@ -70,5 +70,5 @@ class Inputs:
         return y, known
 
 
-def _true_names(dataset: Dataset) -> list[str | None]:
+def _true_names(dataset: Dataset) -> list[str]:
     return [dataset.classes[c] for c in dataset.truth]

@@ -32,7 +32,7 @@ def plot_groups(data: Dataset, panels: dict[str, np.ndarray], anchors: Sequence[
             images += [np.full((1, 1, 3), 255, np.uint8)] * blanks
             colours += [INK, *np.where(np.sort(wrong), WRONG, "white"), *["white"] * blanks]
             sizes.append(str(len(members) or "–"))
-            for column in 1 + np.flatnonzero(np.sort(wrong)):
+            for column in (1 + np.flatnonzero(np.sort(wrong))).tolist():
                 tag(ax, column, row, "✗", size=7)
         sheet(ax, images, colours, columns, side=64)
         ax.set_title(title, fontsize=10)
@@ -73,7 +73,7 @@ def plot_category(data: Dataset, assignments: pd.DataFrame, category: str, colum
     for ax, (title, rows) in zip(axes, strips.items(), strict=True):
         rows = rows[:columns]
         sheet(ax, [data.images[i] for i in rows.index], [OLD if old else NEW for old in rows.old], columns, side=64)
-        for place in np.flatnonzero(rows.index.isin(wrong.index)):
+        for place in np.flatnonzero(rows.index.isin(wrong.index)).tolist():
             tag(ax, place, 0, "✗", size=12)
         ax.set_xticks(range(len(rows)), [fill(short(data.classes[c], 26), 14) for c in rows.truth], fontsize=7)
         ax.set_title(title if len(rows) else f"{title}: none")
