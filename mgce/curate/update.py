@@ -34,10 +34,10 @@ def update(run: Place, out: Place, source: Place | None = None, labels: Place | 
     `source` is the images' folder, if it has moved. `labels` is a table to read in place of the run's own.
     The settings are that round's, and any `Config` field may be given to change one.
     """
+    latest = find_round(run, verbose=settings.get("verbose", True))
     out = Path(out).expanduser().resolve()
     if out.is_relative_to(Path(run).expanduser().resolve()):
         raise ValueError(f"the old run is left as it is, so --out must lie outside {run}")
-    latest = find_round(run, verbose=settings.get("verbose", True))
     _, *later_rounds = history(latest).values()
     is_repeat = out in later_rounds  # of the call that made it
     if not is_repeat and not is_free(out):

@@ -48,7 +48,7 @@ BENCHMARKS = {
         ),
     ),
     "cars": Benchmark(
-        "stanford_cars", ("cars_train/", "*devkit/"), readers.read_cars,
+        "stanford_cars", ("*devkit/", "cars_train/"), readers.read_cars,
         "scars_osr_splits.pkl", (2000, 6144),
         "Stanford's own download is gone; people get cars_train and the devkit, which holds "
         "cars_train_annos.mat and cars_meta.mat, from copies on Kaggle",
@@ -207,7 +207,8 @@ def _find_root(benchmark: Benchmark, data: Path) -> Path | None:
 def _get(benchmark: Benchmark, data: Path, download: bool) -> Path:
     """Download a data set that is absent, or say what was expected and where to get it."""
     usual, source = data / benchmark.folder, benchmark.source
-    expected = f"expected {usual}/ with {', '.join(benchmark.contents)}."
+    contents = ", ".join(benchmark.contents).replace("*devkit", "devkit")  # Kaggle's is car_devkit
+    expected = f"expected {usual}/ with {contents}."
     if isinstance(source, str):
         raise FileNotFoundError(f"{expected} {source}.")
     if usual.exists() or not download:

@@ -51,6 +51,7 @@ def fit(
         if out and is_finished(out):
             say(f"{out} holds this run, finished: loading it.", config.verbose)
             return Fitted(Run.read(out), config, vit)
+        load_code(config.extra_loss, "extra_loss")  # a wrong name is refused before the long work
 
         # The bank: the frozen trunk's tokens for a few views of each image, cached on disk.
         inputs = in_order(inputs, config)
@@ -127,8 +128,7 @@ def fit_vectors(request: Settings, inputs: Inputs, out: Path | None = None, prev
 
 
 def _views(inputs: Inputs, vit: VisionTransformer, config: Config) -> Views:
-    """The long work starts here, so a wrong name of your own loss is refused first, and the time is announced."""
-    load_code(config.extra_loss, "extra_loss")
+    """The long work starts here, so its time is announced first."""
     data = inputs.data
     if config.verbose and not config.preset and config.extra_loss is None:
         seconds = expected_seconds(data, vit, config)
