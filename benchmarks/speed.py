@@ -1,6 +1,6 @@
 """Time a run of CUB from an empty cache, phase by phase, beside the plain way. docs/performance.md explains it.
 
-python benchmarks/speed.py [--data DIR] [--json] [--cpu-time] [any setting of `mgce train`]
+python benchmarks/speed.py [--data DIR] [--json] [any setting of `mgce train`]
 
 Without --data, the images are generated and the weights are random. A GPU runs all 200 epochs. A CPU runs two, on a
 bank of few distinct images, and the rest is extrapolated.
@@ -35,7 +35,6 @@ from mgce.machine.precision import mixed_precision
 from mgce.seams.clusterer import Clusterer
 
 CPU_EPOCHS, CPU_FILES = 2, 96  # what a CPU really runs
-TIMER = time.perf_counter
 PHASES = {  # the function that each phase is
     "The bank": (Bank, "__init__"),
     "Choosing k": (Clusterer, "k"),
@@ -59,15 +58,7 @@ class OnBirdlikeVectors(Clusterer):
 def clock(device: str) -> float:
     if device != "cpu":
         torch.cuda.synchronize(device)
-    return TIMER()
-
-
-def count_one_core() -> None:
-    """From now on the clock is this process's CPU time, which other programs hardly change."""
-    global TIMER
-    TIMER = time.process_time
-    os.environ["LOKY_MAX_CPU_COUNT"] = os.environ["OMP_NUM_THREADS"] = "1"
-    torch.set_num_threads(1)
+    return time.perf_counter()
 
 
 @contextmanager
@@ -187,13 +178,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", metavar="DIR", help="the folder that holds CUB: real images and real weights")
     parser.add_argument("--json", action="store_true", help="print only JSON")
-    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine: use one core, and count its time")
     add_settings(parser)
     given = vars(parser.parse_args())
     folder, as_json = given.pop("data"), given.pop("json")
-    if given.pop("cpu_time"):
-        given |= {"device": "cpu", "workers": 1}
-        count_one_core()
     if "0" in (given.get("views"), given.get("epochs")) or given.get("recipe") == "plus":
         parser.error(
             "this times the paper's method as it trains from a bank: it needs views, epochs and another recipe"

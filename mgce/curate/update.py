@@ -36,14 +36,14 @@ def update(run: Place, out: Place, source: Place | None = None, labels: Place | 
     """
     latest = find_round(run, verbose=settings.get("verbose", True))
     out = Path(out).expanduser().resolve()
-    if out.is_relative_to(Path(run).expanduser().resolve()):
-        raise ValueError(f"the old run is left as it is, so --out must lie outside {run}")
     _, *later_rounds = history(latest).values()
     is_repeat = out in later_rounds  # of the call that made it
     if not is_repeat and not is_free(out):
         raise FileExistsError(f"{out} holds another run, or other files: choose a new or empty --out")
 
     old = Round(out if is_repeat else latest)
+    if out.is_relative_to(Path(run).expanduser().resolve()):
+        raise ValueError(f"the old run is left as it is, so --out must lie outside {run}")
     stored = run_settings(old.run.manifest)
     config = resolve(revise({"report": old.run.manifest["report"]} | stored, settings))
     changed = {name for name, value in run_settings(config).items() if value != stored[name]}
