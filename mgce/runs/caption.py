@@ -39,7 +39,8 @@ def describe_split(options: dict[str, Any] | None) -> str:
     words = []
     for name, value in (options or {}).items():
         if name == "known":
-            words.append(f"{len(value)} named classes known")
+            names = value if isinstance(value, list) else str(value).split(",")  # papermill gives text, or a number
+            words.append(f"{len(names)} named {'class' if len(names) == 1 else 'classes'} known")
         elif name == "split":
             words.append(f"from {Path(value).name}")
         elif value is not None:
@@ -82,7 +83,8 @@ def _features(table: pd.DataFrame) -> str:
 
 def _training(table: pd.DataFrame) -> str:
     named = table.replace({"views": {0: "fresh"}})
-    budget = _each(named, "recipe", "{} recipe, ") + _each(named, "views", "{} views, ") + _each(named, "epochs")
+    views = "1 view, " if _each(named, "views") == "1" else _each(named, "views", "{} views, ")
+    budget = _each(named, "recipe", "{} recipe, ") + views + _each(named, "epochs")
     adapter = " of an adapter on its frozen features" if _each(table, "trains") == "adapter" else ""
     return f"{budget} epochs{adapter}"
 
