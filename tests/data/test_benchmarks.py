@@ -71,7 +71,7 @@ def test_the_data_sets_own_folder_and_files_saved_on_windows(data):
 
 
 def test_missing_cars_gives_the_layout_and_a_source(tmp_path):
-    with pytest.raises(FileNotFoundError, match=r"stanford_cars/ with cars_train/.*cars_train_annos\.mat.*Kaggle"):
+    with pytest.raises(FileNotFoundError, match=r"stanford_cars/ with devkit/cars_train_annos\.mat.*Kaggle"):
         load_dataset("cars", tmp_path)
 
 
