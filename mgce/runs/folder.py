@@ -65,7 +65,7 @@ class Run:
         write_whole(folder / "assignments.csv", lambda path: write_table(self.assignments, path))
         write_history(folder, self.history)
         trace = self.trace | {"paths": self.assignments.path.to_numpy(str)}  # so that a person may sort the table
-        write_whole(folder / "trace.npz", lambda path: np.savez_compressed(path, allow_pickle=False, **trace))
+        write_whole(folder / "trace.npz", lambda path: np.savez_compressed(path, **trace))  # type: ignore[arg-type]
         write_whole(folder / "embeddings.npy", lambda path: np.save(path, self.embeddings))
         write_tensors(folder / "model.safetensors", self.tensors, self.names)
         if (held_out := self.held_out) is not None:
