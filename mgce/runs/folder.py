@@ -98,7 +98,7 @@ def make_manifest(
     config: Config, request: Settings, inputs: Inputs, vit: VisionTransformer | None = None
 ) -> dict[str, Any]:
     """config.json. `chosen` names the settings of the request, and the others were filled in."""
-    manifest = {
+    manifest: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         **as_settings(config) | run_settings(config),
         "chosen": sorted(request.keys() - MACHINE),
@@ -108,7 +108,7 @@ def make_manifest(
         "versions": library_versions(),
     }
     if vit is not None:
-        manifest["fingerprints"] = inputs.fingerprints | {"weights": weights_fingerprint(vit)}
+        manifest["fingerprints"]["weights"] = weights_fingerprint(vit)
         manifest["trains"] = "last block" if is_plain_vit(vit) else "adapter"
     return manifest | inputs.origin
 

@@ -38,6 +38,8 @@ class Previous:
 
         The reasons are a new label among its images, and many added images.
         """
+        if self.added.all():  # no round came before
+            return fresh
         old, found = self.categories, fresh.categories
         has_new_label = np.isin(old, old[self.newly_labelled]) | np.isin(found, found[self.newly_labelled])
         has_grown = pd.Series(self.added).groupby(found).transform("mean").to_numpy() >= ADDED
