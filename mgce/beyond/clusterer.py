@@ -12,7 +12,7 @@ from torch import Tensor
 
 from mgce.beyond import open_set
 from mgce.beyond.balance import balance
-from mgce.beyond.confidence import confidence, reliability
+from mgce.beyond.confidence import Confidence, overlap
 from mgce.beyond.duplicates import Duplicates, find_duplicates
 from mgce.beyond.hidden_k import SMALLEST_K, k_from_labels, lower_k
 from mgce.beyond.placer import PlusPlacer, stored_metric
@@ -59,19 +59,16 @@ class Plus(Clusterer):
         return lower_k(make_space(x, y, k, config), y, k, config), []
 
     def concepts(self, z: Tensor, v: Tensor, k: int) -> Clustering:
-        config, y, ks = self.config, self.duplicates.y, expert_ks(k, self.config.expert_scales)
-        sources = [self._pooled(x) for x in v] if config.graph_on == "projection" else [self._better_features(z)]
-        spaces = [make_space(x, y, max(ks), config) for x in sources]
+        config, y = self.config, self.duplicates.y
+        ks = expert_ks(k, config.expert_scales)
+        features = [self._pooled(x) for x in v] if config.graph_on == "projection" else [self._better_features(z)]
+        spaces = [make_space(x, y, max(ks), config) for x in features]  # one for each expert, or one for all
         modules = semi_infomap_each(spaces, ks, y, config)
         concepts = [by_size(own, config.min_concept_size) for own in modules]
         if config.polish:
-            spaces *= len(ks) // len(spaces)
-            pieces = [polish(space, y, own) for space, own in zip(spaces, concepts, strict=True)]
-            rule = choose_rule(spaces[0], y, pieces[0], k, config)
-            ruled = 1 if rule.n_categories else len(ks)  # one size would make all experts alike
-            concepts = [apply_rule(spaces[e], y, pieces[e], rule, config) for e in range(ruled)] + pieces[ruled:]
+            concepts = self._refined(spaces * (len(ks) // len(spaces)), concepts, k)
         first = spaces[0]._replace(table=spaces[0].table.first(ks[0]))
-        return Clustering(np.stack([own[self.duplicates.of] for own in concepts]), first, modules[0])
+        return Clustering(np.stack(concepts)[:, self.duplicates.of], first, modules[0])
 
     def partners(self, concepts: np.ndarray, epoch: int) -> np.ndarray:
         if not self.config.mates:
@@ -79,55 +76,70 @@ class Plus(Clusterer):
         return draw_positives(self.y, concepts[0], np.random.default_rng([self.config.seed, epoch, 1]))
 
     def categories(self, clustering: Clustering) -> Partition:
-        config, space, y, of = self.config, clustering.space, self.duplicates.y, self.duplicates.of
+        config, space, y = self.config, clustering.space, self.duplicates.y
+        group_of = self.duplicates.of
         if not config.polish and (self._count or not (config.join or config.balance)):
             paper = find_categories(clustering, y, replace(config, n_categories=self._count))
-            return Partition(paper.clusters[of], paper.categories[of], paper.n_categories)
+            return Partition(paper.clusters[group_of], paper.categories[group_of], paper.n_categories)
 
         clusters, rule = self._clusters_and_rule(clustering)
         if self._count and config.join and rule.is_long_tail and clusters.max() < 1.5 * self._count:
             # Splitting up to K would cut the large classes. Joining small pieces down to K finds the rare ones.
-            clusters = by_size(semi_infomap_each([space], [SMALLEST_K], y, config)[0], config.min_size)
+            (modules,) = semi_infomap_each([space], [SMALLEST_K], y, config)
+            clusters = by_size(modules, config.min_size)
         found = self._sorted(space, clusters, rule)
         if not self._count:
             if config.doubt:
                 found = open_set.reject_unfamiliar(space, y, found, self.p_values, config.min_size)
-            is_crowd = (found < 0) & (np.bincount(of) >= config.min_size)  # blank frames, say: many, and all alike
+            # A large duplicate group, of blank frames say, is a category and no outlier.
+            is_crowd = (found < 0) & (np.bincount(group_of) >= config.min_size)
             found = np.where(is_crowd, found.max() + is_crowd.cumsum(), found)
-        return Partition(clusters[of], renumber(found[of], y), count_categories(found))
+        return Partition(clusters[group_of], renumber(found[group_of], y), count_categories(found))
 
     def describe(self, clustering: Clustering, categories: np.ndarray) -> Description:
         config, space, duplicates = self.config, clustering.space, self.duplicates
-        y, of, own = duplicates.y, duplicates.of, categories[duplicates.first]
-        rule = self._clusters_and_rule(clustering)[1]
-        arrays = {"vectors": space.unsmoothed[of].astype(np.float16), "bar": np.array([space.threshold])}
-        arrays |= stored_metric("metric", space.metric) | {"uses_training": np.array([self.uses_training])}
+        y, group_of = duplicates.y, duplicates.of
+        found = categories[duplicates.first]  # [V]
+        frozen_metric = fit_metric(self.frozen_vectors, y, config)
+        frozen = frozen_metric.whiten(self.frozen_vectors)
 
-        other_runs = [self._sorted(space, concepts[duplicates.first], rule) for concepts in clustering.concepts[1:]]
-        reliable = reliability(own, y, other_runs)
-        placement = Placement(categories, confidence(space.unsmoothed_table, own, own, reliable)[of])
-        arrays |= {"reliability": reliable[of]}
+        # How far each image's category comes back at the other experts' k.
+        _, rule = self._clusters_and_rule(clustering)
+        others = [self._sorted(space, concepts[duplicates.first], rule) for concepts in clustering.concepts[1:]]
+        agreement = np.mean([overlap(found, other) for other in others or [found]], 0)
+        confidence = Confidence(frozen, found, y >= 0)(frozen, found, space.unsmoothed_table, agreement, own=True)
+
+        placement = Placement(categories, confidence[group_of])
+        per_image = {"vectors": space.unsmoothed[group_of].astype(np.float16), "agreement": agreement[group_of]}
+        arrays = stored_metric("metric", space.metric) | stored_metric("frozen_metric", frozen_metric)
+        arrays |= {"bar": np.array([space.threshold]), "uses_training": np.array([self.uses_training])}
         if config.duplicates:
             placement = placement._replace(groups=duplicates.shown)
-            arrays |= {"voices": of, "groups": duplicates.shown}
-            arrays |= {"radius": np.array([duplicates.radius])}
+            per_image |= {"voices": group_of, "groups": duplicates.shown}
+            arrays["radius"] = np.array([duplicates.radius])
         if config.doubt:
-            metric = fit_metric(self.frozen_vectors, y, config)
-            whitened = metric.whiten(self.frozen_vectors)
-            placement = placement._replace(novelty=open_set.Novelty(whitened, y >= 0, own >= 0).of_members()[of])
-            threshold = open_set.familiarity_threshold(self.frozen_vectors, y, own, config)
-            arrays |= stored_metric("frozen_metric", metric)
-            arrays |= {"familiar": np.array([threshold]), "fitted_categories": categories.copy()}
-        per_image = ("vectors", "reliability", "voices", "groups", "fitted_categories")
-        rows = {name: arrays.pop(name) for name in per_image if name in arrays}
-        return Description(placement, rows, arrays, {"one_size": rule.n_categories is not None})
+            novelty = open_set.Novelty(frozen, y >= 0, found >= 0).of_members()
+            placement = placement._replace(novelty=novelty[group_of])
+            per_image["fitted_categories"] = categories.copy()
+            arrays["familiar"] = np.array([open_set.familiarity_threshold(self.frozen_vectors, y, found, config)])
+        return Description(placement, per_image, arrays, {"one_size": rule.n_categories is not None})
+
+    def _refined(self, spaces: list[Space], concepts: list[np.ndarray], k: int) -> list[np.ndarray]:
+        """Each expert's concepts [V], polished and then joined or balanced, by the first expert's rule."""
+        config, y = self.config, self.duplicates.y
+        pieces = [polish(space, y, own) for space, own in zip(spaces, concepts, strict=True)]
+        rule = choose_rule(spaces[0], y, pieces[0], k, config)
+        if rule.n_categories:  # one size would make all experts alike, so only the first gets it
+            return [apply_rule(spaces[0], y, pieces[0], rule, config), *pieces[1:]]
+        return [apply_rule(space, y, own, rule, config) for space, own in zip(spaces, pieces, strict=True)]
 
     def _pooled(self, features: Tensor) -> np.ndarray:
         return self.duplicates.pool(unit(features.cpu().numpy()))
 
     def _better_features(self, z: Tensor) -> np.ndarray:
         """The trained features [V, D], unless the frozen ones keep the labelled classmates together better."""
-        x, frozen, y = unit(z.cpu().numpy()), self.frozen_vectors, self.duplicates.y
+        frozen, y = self.frozen_vectors, self.duplicates.y
+        x = unit(z.cpu().numpy())
         if self.config.anchor:
             x = anchor(x, unit(self.frozen.float().cpu().numpy()))
         x = self.duplicates.pool(x)
@@ -137,8 +149,11 @@ class Plus(Clusterer):
     @cached_property
     def _count(self) -> int | None:
         """K, if it is given, as far as there are images that are no duplicates of each other."""
-        y, given = self.duplicates.y, self.config.n_categories
-        return given and min(given, y.max() + 1 + (y < 0).sum())
+        if self.config.n_categories is None:
+            return None
+        y = self.duplicates.y
+        n_known, n_unlabelled = y.max() + 1, (y < 0).sum()
+        return min(self.config.n_categories, n_known + n_unlabelled)
 
     def _pieces(self, space: Space, clusters: np.ndarray) -> np.ndarray:
         y = self.duplicates.y
@@ -162,7 +177,8 @@ class Plus(Clusterer):
             return polish(space, y, clusters, count)
 
         categories = apply_rule(space, y, pieces, rule, config)
-        n_known, n_new = y.max() + 1, categories.max() - y.max()
+        n_known = y.max() + 1
+        n_new = categories.max() + 1 - n_known
         if config.granularity == "fine":
             return exactly(space, y, pieces, rule, n_known + int(np.ceil(max(n_new, 1) * GRANULARITY["fine"])))
         if config.granularity == "coarse" and n_new > 1:

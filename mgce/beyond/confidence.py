@@ -1,32 +1,50 @@
-"""Confidence is the neighbours' vote for an image's category, times the reliability of that category."""
+"""Confidence: the chance that an image's category is right, by a logistic model of three signs."""
 
 import numpy as np
+from scipy.special import expit
 
 from mgce.beyond.space import VOTERS
 from mgce.cluster.confidence import support
-from mgce.cluster.neighbours import Neighbours
+from mgce.cluster.kmeans import means
+from mgce.cluster.neighbours import Neighbours, nearest_among, normalise
+
+BIAS, VOTE, AGREEMENT, MARGIN = -3.6, 2.2, 2.4, 4.4  # docs/plus.md says what they were fitted on
+FEW_IMAGES = 12  # a collection of this size has about two thirds of the confidence of a large one
 
 
-def confidence(table: Neighbours, theirs: np.ndarray, category: np.ndarray, reliable: np.ndarray) -> np.ndarray:
-    """For B images with these neighbours in the run, whose categories are `theirs` [V]. category, reliable [B]
+class Confidence:
+    """From a run's whitened frozen vectors [V, D], their categories [V], and which of them are labelled [V]."""
 
-    The vote is between the image's category and its strongest rival. Neighbours that scatter over many others are
-    noise, and speak for none.
-    """
-    cosine, voters = table.cosine[:, :VOTERS], theirs[table.ids[:, :VOTERS]]
-    votes = np.column_stack([support(cosine, voters, voters[:, [column]]) for column in range(voters.shape[1])])
-    is_own = voters == category[:, None]
-    own, rival = votes.max(1, where=is_own, initial=0), votes.max(1, where=~is_own, initial=0)
-    return own / (own + rival).clip(1e-9) * reliable
+    def __init__(self, frozen: np.ndarray, categories: np.ndarray, labelled: np.ndarray) -> None:
+        self.categories = categories
+        placed = categories >= 0
+        sizes = np.bincount(categories[placed], minlength=2)
+        self.sums = (means(frozen, categories, len(sizes)) * sizes[:, None]).astype(np.float32)
 
+        # Each label halves the doubt that a known class's name fits.
+        n_labels = np.bincount(categories[placed & labelled], minlength=len(sizes))
+        self.ceiling = np.where(n_labels > 0, 1 - 0.5**n_labels, 1)
+        self.discount = 1 - np.exp(-len(categories) / FEW_IMAGES)
 
-def reliability(categories: np.ndarray, y: np.ndarray, other_runs: list[np.ndarray]) -> np.ndarray:
-    """[V] It is low where runs at another k disagree, where one label is all the evidence, and among few images."""
-    agreement = np.mean([overlap(categories, other) for other in other_runs or [categories]], 0)
-    n_labels = np.bincount(y[y >= 0], minlength=categories.max() + 2)[categories]
-    by_labels = np.where(n_labels > 0, 1 - 0.5**n_labels, 1)  # each label halves the doubt that the name fits
-    by_images = 1 - np.exp(-len(y) / 12)
-    return agreement * by_labels * by_images
+    def __call__(
+        self, frozen: np.ndarray, category: np.ndarray, table: Neighbours, agreement: np.ndarray, own: bool = False
+    ) -> np.ndarray:
+        """[B], for images with these neighbours in the run. `own` says that they are the run's own images."""
+        vote = support(table.cosine[:, :VOTERS], self.categories[table.ids[:, :VOTERS]], category[:, None])
+        margin = self._margin(frozen, category, own)
+        chance = expit(BIAS + VOTE * vote + AGREEMENT * agreement + MARGIN * margin)
+        return np.where(category < 0, 0, np.minimum(chance, self.ceiling[category]) * self.discount)
+
+    def _margin(self, frozen: np.ndarray, category: np.ndarray, own: bool) -> np.ndarray:
+        """How much nearer each image is to its category's centre than to the next one, as a cosine.
+
+        Training draws a category together whether it is right or not, so this is asked of the frozen features.
+        """
+        others = self.sums[category] - frozen if own else self.sums[category]  # no image vouches for itself
+        to_own = (frozen * normalise(others)).sum(1)
+        ids, cosine = nearest_among(frozen, normalise(self.sums), 2)
+        to_rival = np.where(ids[:, 0] == category, cosine[:, 1], cosine[:, 0])
+        return to_own - to_rival
 
 
 def overlap(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from mgce.beyond.space import components, normalise
+from mgce.beyond.space import components
 from mgce.cluster.communities import by_size
 from mgce.cluster.kmeans import means
-from mgce.cluster.neighbours import nearest
+from mgce.cluster.neighbours import nearest, normalise
 from mgce.config import Config
 
 # A distance is 1 - cosine.
@@ -62,23 +62,28 @@ def _groups(x: np.ndarray, y: np.ndarray, config: Config) -> tuple[np.ndarray, f
     ids, cosine = nearest(x, _LONGEST_BURST + 1, config.device, config.search)
     alike = min(float(np.median(1 - cosine[:, -1])), _class_diameter(x, y))
     radius = float(np.clip(_SHARE * alike, _SAME, _FARTHEST))
-    copies, groups, wide = (components(ids, 1 - cosine <= reach) for reach in (_SAME, radius, _GAP * radius))
+    copies = components(ids, 1 - cosine <= _SAME)
+    groups = components(ids, 1 - cosine <= radius)
+    wide = components(ids, 1 - cosine <= _GAP * radius)
 
-    if 2 * wide.max() < len(x) and not _could_form_categories(pool(x, wide), config):
+    mostly_grouped = wide.max() < len(x) / 2
+    if mostly_grouped and not _could_form_categories(pool(x, wide), config):
         return copies, _SAME  # these are tight classes, and no bursts
     # A long chain is a burst only if a gap surrounds it. Otherwise it is the core of a tight class.
     sizes = np.bincount(groups)[groups]
     is_core = (np.bincount(wide)[wide] > sizes) & (sizes >= config.min_size)
-    return np.unique(np.where(is_core, len(x) + copies, groups), return_inverse=True)[1], radius
+    groups = np.where(is_core, len(x) + copies, groups)  # a core falls apart into its exact copies
+    return np.unique(groups, return_inverse=True)[1], radius
 
 
 def _class_diameter(x: np.ndarray, y: np.ndarray) -> float:
     """How far apart labelled classmates can be. Infinite if there are none."""
-    labelled = np.flatnonzero(np.isin(y, np.flatnonzero(np.bincount(y[y >= 0]) > 1)))
+    classes = np.flatnonzero(np.bincount(y[y >= 0]) > 1)
+    labelled = np.flatnonzero(np.isin(y, classes))
     if not len(labelled):
         return np.inf
     rows = labelled[np.argsort(y[labelled], kind="stable")]
-    first = rows[np.searchsorted(y[rows], y[rows])]
+    first = rows[np.searchsorted(y[rows], y[rows])]  # of each one's class
     return float(np.quantile(1 - (x[rows] * x[first]).sum(1), 0.9))
 
 

@@ -6,8 +6,9 @@ Categories are numbered as in polish.py. Two known classes never join.
 import numpy as np
 
 from mgce.beyond.polish import renumber
-from mgce.beyond.space import LINKS, Space, normalise
+from mgce.beyond.space import LINKS, Space
 from mgce.cluster.kmeans import means
+from mgce.cluster.neighbours import normalise
 
 SAME_CENTRE = 0.9  # a cosine
 ABOVE_CHANCE = 2  # times the links that two unrelated pieces share, which are many if the features are noisy
@@ -22,7 +23,8 @@ class Affinity:
     """
 
     def __init__(self, space: Space, categories: np.ndarray, n_known: int, least_links: float) -> None:
-        count, self.n_known, self.least_links = categories.max() + 1, n_known, least_links
+        self.n_known, self.least_links = n_known, least_links
+        count = categories.max() + 1
         self.sizes = np.bincount(categories[categories >= 0]).astype(np.float32)
         self.sums = means(space.unsmoothed, categories, count) * self.sizes[:, None]
         self.centres = normalise(self.sums)
@@ -62,12 +64,14 @@ def join(
         return categories
     affinity = Affinity(space, categories, y.max() + 1, least_links)
     table = np.stack([affinity.of(piece) for piece in range(n_pieces)])
-    partner, pieces = table.argmax(1), np.arange(n_pieces)  # kept, so that a merge need not search the whole table
+    partner = table.argmax(1)  # of each piece. It is kept, so that a merge need not search the whole table
+    pieces = np.arange(n_pieces)
     for _ in range(n_pieces - (count or 1)):
         best = table[pieces, partner]
         if best.max() == -np.inf or (count is None and best.max() < 1):
             break
-        kept, gone = sorted((int(best.argmax()), int(partner[best.argmax()])))  # a known class has the lower number
+        piece = int(best.argmax())
+        kept, gone = sorted((piece, int(partner[piece])))  # a known class has the lower number
         categories[categories == gone] = kept
         affinity.merge(kept, gone)
         table[kept] = table[:, kept] = affinity.of(kept)

@@ -11,10 +11,10 @@ import numpy as np
 from scipy.stats import false_discovery_control
 
 from mgce.beyond.polish import settle
-from mgce.beyond.space import Space, components, fit_metric, normalise
+from mgce.beyond.space import Space, components, fit_metric
 from mgce.cluster.communities import by_size
 from mgce.cluster.kmeans import means
-from mgce.cluster.neighbours import nearest_among
+from mgce.cluster.neighbours import nearest_among, normalise
 from mgce.config import Config
 
 REJECTED = 0.11  # share of the held-out images that fall below the threshold of familiarity
@@ -33,18 +33,23 @@ class Novelty:
 
     def __init__(self, vectors: np.ndarray, labelled: np.ndarray, placed: np.ndarray) -> None:
         self.vectors, self.labelled, self.placed = vectors, labelled, placed
-        self.labelled_vectors, self.guessed_vectors = vectors[labelled], vectors[placed & ~labelled]
+        self.labelled_vectors = vectors[labelled]
+        self.guessed_vectors = vectors[placed & ~labelled]
 
     def __call__(self, x: np.ndarray, are_members: bool = False) -> np.ndarray:
+        # [N, NEAREST + 1] each, the nearest first
         to_labelled = nearest_among(x, self.labelled_vectors, NEAREST + 1).cosine
         to_guessed = nearest_among(x, self.guessed_vectors, NEAREST + 1).cosine
         to_placed = -np.sort(-np.hstack([to_labelled, to_guessed]))[:, : NEAREST + 1]
+
         similarities = []
-        for cosine, rows in ((to_labelled, self.labelled), (to_placed, self.placed)):
-            if cosine.size:
-                similarities.append(cosine[:, :NEAREST].mean(1))
+        for cosine, members in ((to_labelled, self.labelled), (to_placed, self.placed)):
+            if not cosine.size:
+                continue
+            similarity = cosine[:, :NEAREST].mean(1)
             if are_members and cosine.shape[1] > 1:  # each is its own nearest, which must not count
-                similarities[-1][rows] = cosine[rows, 1:].mean(1)
+                similarity[members] = cosine[members, 1:].mean(1)
+            similarities.append(similarity)
         return np.clip(1 - np.mean(similarities, 0), 0, 1) if similarities else np.ones(len(x))
 
     def of_members(self) -> np.ndarray:
@@ -69,7 +74,8 @@ class Familiarity:
         to_centres = x @ self.centres.T
         if without is not None:
             to_centres[np.arange(len(x)), without] = 0
-        nearest, (second, first) = to_centres.argmax(1), np.sort(to_centres, 1)[:, -2:].T
+        nearest = to_centres.argmax(1)
+        second, first = np.sort(to_centres, 1)[:, -2:].T
         within = np.zeros(len(x))
         for category in np.unique(nearest):
             rows, members = nearest == category, self.x[self.categories == category]
@@ -101,22 +107,25 @@ def p_values(frozen: np.ndarray, y: np.ndarray, config: Config) -> np.ndarray:
     """
     if (y >= 0).mean() < WELL_LABELLED or (y < 0).sum() <= NEAREST:
         return np.ones(len(y))
-    fits, lead, held_out_fits = np.zeros(len(y)), np.zeros(len(y)), []
+    fits = np.zeros(len(y))  # an unlabelled image's mean over the folds
+    leads = np.zeros(len(y))
+    held_out_fits = []
     for x, held in _held_out(frozen, y, y >= 0, config):
-        free, familiarity = held | (y < 0), Familiarity(x, np.where(held, -1, y))
-        ids, cosine = nearest_among(x[free], x[free], NEAREST)  # the first of each is itself
-        familiar = familiarity(x[free])
+        tried = held | (y < 0)
+        familiarity = Familiarity(x, np.where(held, -1, y))
+        familiar = familiarity(x[tried])
+        ids, cosine = nearest_among(x[tried], x[tried], NEAREST)  # the first of each is itself
         fit = familiar - cosine[:, 1:].mean(1)
         fit += fit[ids[:, 1:]].mean(1)
-        fits[free] += fit / FOLDS
-        held_out_fits += fit[held[free]].tolist()
+        fits[tried] += fit / FOLDS
+        held_out_fits += fit[held[tried]].tolist()
 
         # An image that is nearer in familiarity to the median member than to the best impostors is never rejected.
+        members = familiar[held[tried]]
         impostors = familiarity(x[held], without=y[held].clip(max=len(familiarity.centres) - 1))
-        midpoint = (np.median(familiar[held[free]]) + np.quantile(impostors, 0.95)) / 2
-        lead[free] += familiar - midpoint
-    p = (np.searchsorted(np.sort(held_out_fits), fits) + 1) / (len(held_out_fits) + 1)
-    return np.where(lead > 0, 1, p)
+        leads[tried] += familiar - (np.median(members) + np.quantile(impostors, 0.95)) / 2
+    n_worse = np.searchsorted(np.sort(held_out_fits), fits)
+    return np.where(leads > 0, 1, (n_worse + 1) / (len(held_out_fits) + 1))
 
 
 def reject_unfamiliar(space: Space, y: np.ndarray, categories: np.ndarray, p: np.ndarray, min_size: int) -> np.ndarray:
@@ -125,20 +134,27 @@ def reject_unfamiliar(space: Space, y: np.ndarray, categories: np.ndarray, p: np
     Neighbours among them start a new category, and k-means returns those that belonged. The least likely of the
     images that are then still in a known class are outliers.
     """
-    guessed, suspect = (y < 0) & (categories >= 0) & (categories <= y.max()), np.zeros(len(y), bool)
+    n_known = y.max() + 1
+    guessed = (y < 0) & (categories >= 0) & (categories < n_known)
+    suspect = np.zeros(len(y), bool)
     suspect[guessed] = (false_discovery_control(p[guessed]) < FALSE_DISCOVERY_RATE) & (p[guessed] < HIGHEST_P)
     if suspect.sum() < min_size:  # a few bad fits turn up by chance
         return categories
+
     ids = space.unsmoothed_table.ids[:, :NEAREST]
-    groups = by_size(np.where(suspect, components(ids, suspect[:, None] & suspect[ids]), -1), 2)
-    placed, found = categories >= 0, np.where(groups >= 0, categories.max() + 1 + groups, categories)
+    chains = components(ids, suspect[:, None] & suspect[ids])
+    groups = by_size(np.where(suspect, chains, -1), min_size=2)
+    found = np.where(groups >= 0, categories.max() + 1 + groups, categories)
+    placed = categories >= 0
     found[placed] = settle(space.vectors[placed], y[placed], found[placed])
-    return np.where(suspect & (found <= y.max()) & (p < REJECTED / 2), -1, found)
+    return np.where(suspect & (found < n_known) & (p < REJECTED / 2), -1, found)
 
 
 def _held_out(x: np.ndarray, y: np.ndarray, among: np.ndarray, config: Config) -> Iterator[tuple[np.ndarray, ...]]:
     """For each fifth of the images `among` [V]: x, whitened without their labels, and their mask."""
+    if among.sum() <= FOLDS:
+        return
     fold = np.where(among, among.cumsum() % FOLDS, -1)
-    for number in range(FOLDS if among.sum() > FOLDS else 0):
+    for number in range(FOLDS):
         held = fold == number
         yield fit_metric(x, np.where(held, -1, y), config).whiten(x), held

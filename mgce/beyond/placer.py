@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mgce.beyond.confidence import confidence
+from mgce.beyond.confidence import Confidence
 from mgce.beyond.duplicates import pool
 from mgce.beyond.open_set import Familiarity, Novelty
 from mgce.beyond.space import LINKS, VOTERS, Metric, anchor, is_isolated
@@ -15,17 +15,22 @@ class PlusPlacer(Placer):
     """As in the run, each duplicate group has one vote. The arrays keep the names that they are stored under."""
 
     def __init__(self, stored: Stored, config: Config) -> None:
-        self.config, self.k, self.arrays = config, stored.k, stored.arrays
-        arrays, n_images = stored.arrays, len(stored.labelled)
-        self.group_of = arrays.get("voices", np.arange(n_images))
-        first = np.unique(self.group_of, return_index=True)[1]
-        self.vectors, self.categories = arrays["vectors"][first].astype(np.float32), arrays["categories"][first]
+        arrays = stored.arrays
+        self.config, self.k, self.arrays = config, stored.k, arrays
+        self.group_of = arrays.get("voices", np.arange(len(stored.labelled)))
+        _, first = np.unique(self.group_of, return_index=True)  # an image of each group
+        self.vectors = arrays["vectors"][first].astype(np.float32)
+        self.categories = arrays["categories"][first]
         self.labelled = np.bincount(self.group_of, stored.labelled) > 0
-        self.reliability = arrays.get("reliability", np.ones(n_images))[first]
-        self.metric, self.frozen_metric = _metric("metric", arrays), _metric("frozen_metric", arrays)
+        self.metric = _metric("metric", arrays, self.vectors.shape[1])
+
         self.frozen = unit(stored.frozen.astype(np.float32))
+        self.frozen_metric = _metric("frozen_metric", arrays, self.frozen.shape[1])
+        whitened = self.frozen_metric.whiten(pool(self.frozen, self.group_of))
+        if "agreement" in arrays:
+            self.agreement = arrays["agreement"][first]
+            self.confidence = Confidence(whitened, self.categories, self.labelled)
         if "familiar" in arrays:
-            whitened = self.frozen_metric.whiten(pool(self.frozen, self.group_of))
             self.novelty = Novelty(whitened, self.labelled, self.categories >= 0)
             # The threshold was set on the run's own categories, so a review that merges some must not count here.
             self.familiarity = Familiarity(whitened, arrays.get("fitted_categories", arrays["categories"])[first])
@@ -37,21 +42,22 @@ class PlusPlacer(Placer):
         elif config.anchor and config.graph_on == "backbone":
             x = anchor(x, frozen)
         table = nearest_among(self.metric.whiten(x), self.vectors, max(self.k, config.min_size, VOTERS))
-        categories, sure = self.vote(table.first(self.k))
+        whitened = self.frozen_metric.whiten(frozen)
+        categories, confidence = self.vote(table.first(self.k))
         novelty = groups = None
 
         if config.polish:
             ids, cosine = table.first(config.min_size)
             categories[is_isolated(cosine, self.labelled[ids], arrays["bar"].item())] = -1
         if "familiar" in arrays:
-            whitened = self.frozen_metric.whiten(frozen)
             categories[self.familiarity(whitened) < arrays["familiar"]] = -1
             novelty = self.novelty(whitened)
-        if "reliability" in arrays:
-            sure = confidence(table, self.categories, categories, self.reliability[table.ids[:, :LINKS]].mean(1))
+        if "agreement" in arrays:
+            agreement = self.agreement[table.ids[:, :LINKS]].mean(1)  # a new image takes its neighbours'
+            confidence = self.confidence(whitened, categories, table, agreement)
         if "groups" in arrays:
             groups = np.array([self._group(one, near) for one, near in zip(frozen, table.ids[:, 0], strict=True)])
-        return Placement(categories, np.where(categories < 0, 0, sure), novelty, groups)
+        return Placement(categories, np.where(categories < 0, 0, confidence), novelty, groups)
 
     def _group(self, frozen: np.ndarray, nearest: int) -> int:
         """The number of the nearest duplicate group, if this image [D] is a duplicate of one of its images, or -1."""
@@ -64,7 +70,7 @@ def stored_metric(name: str, metric: Metric) -> dict[str, np.ndarray]:
     return {f"{name}.{field}": array for field, array in metric._asdict().items()}
 
 
-def _metric(name: str, arrays: dict[str, np.ndarray]) -> Metric:
+def _metric(name: str, arrays: dict[str, np.ndarray], width: int) -> Metric:
     if f"{name}.centre" not in arrays:
-        return Metric.none(arrays["vectors"].shape[1])
+        return Metric.none(width)
     return Metric(*(arrays[f"{name}.{field}"] for field in Metric._fields))

@@ -4,38 +4,49 @@ Categories are numbered as in cluster/naming.py: the L known classes, then the n
 """
 
 from functools import cache
+from operator import itemgetter
 
 import numpy as np
 from sklearn.metrics import pairwise_distances_argmin
 from sklearn.utils.extmath import randomized_svd
 
-from mgce.beyond.space import Space, normalise
+from mgce.beyond.space import Space
 from mgce.cluster.communities import by_size
 from mgce.cluster.kmeans import means
 from mgce.cluster.naming import name_clusters
+from mgce.cluster.neighbours import normalise
 
 ROUNDS = 10
 
 
 def polish(space: Space, y: np.ndarray, clusters: np.ndarray, count: int | None = None) -> np.ndarray:
     """One centre per known class and per new cluster, then k-means. clusters [N] -> categories [N]"""
-    kept, categories = ~space.outliers, np.full(len(y), -1)
-    x, y, start = space.vectors[kept], y[kept], np.where(y >= 0, y, name_clusters(clusters, y))[kept]
-    if count is None and start.max() < 0:
-        return categories
-    found = settle(x, y, start if start.max() >= 0 else start + 1)
+    categories = np.full(len(y), -1)
+    kept = ~space.outliers
+    start = np.where(y >= 0, y, name_clusters(clusters, y))[kept]
+    if start.max() < 0:  # there is no label and no cluster
+        if count is None:
+            return categories
+        start[:] = 0
+    x, y = space.vectors[kept], y[kept]
+    found = settle(x, y, start)
     if count is not None:  # twice, since k-means can empty a category
-        found = to_count(x, y, settle(x, y, to_count(x, y, found, count)), count)
+        found = settle(x, y, to_count(x, y, found, count))
+        found = to_count(x, y, found, count)
     categories[kept] = found
     return categories
 
 
 def settle(x: np.ndarray, y: np.ndarray, categories: np.ndarray) -> np.ndarray:
     """Semi-supervised k-means by cosine: an unlabelled image goes to the nearest centre, a labelled one stays."""
-    free, categories = x[y < 0], renumber(categories, y)
-    for _ in range(ROUNDS if len(free) else 0):
+    categories = renumber(categories, y)
+    unlabelled = x[y < 0]
+    if not len(unlabelled):
+        return categories
+    for _ in range(ROUNDS):
+        centres = normalise(means(x, categories, categories.max() + 1))
         moved = y.copy()
-        moved[y < 0] = pairwise_distances_argmin(free, normalise(means(x, categories, categories.max() + 1)))
+        moved[y < 0] = pairwise_distances_argmin(unlabelled, centres)
         if (moved == categories).all():
             break
         categories = renumber(moved, y)
@@ -45,32 +56,39 @@ def settle(x: np.ndarray, y: np.ndarray, categories: np.ndarray) -> np.ndarray:
 def to_count(x: np.ndarray, y: np.ndarray, categories: np.ndarray, count: int) -> np.ndarray:
     """Too many: the smallest new categories go to the others. Too few: the loosest category splits, again and again."""
     categories = renumber(categories, y)
-    if (surplus := categories >= count).any():
+    surplus = categories >= count
+    if surplus.any():
         categories[surplus] = -1
         categories[surplus] = pairwise_distances_argmin(x[surplus], normalise(means(x, categories, count)))
 
     @cache
-    def offer(category: int, _size: int) -> tuple[float, np.ndarray]:  # a category changes only by shrinking
+    def cut(category: int, _size: int) -> tuple[float, np.ndarray]:  # a category changes only by shrinking
         rows = np.flatnonzero(categories == category)
         gain, leaving = bisect(x[rows], y[rows] >= 0)
         return gain, rows[leaving]
 
     for number in range(categories.max() + 1, count):
-        offers = (offer(*pair) for pair in enumerate(np.bincount(categories).tolist()))
-        categories[max(offers, key=lambda gain_and_rows: gain_and_rows[0])[1]] = number
+        cuts = [cut(category, size) for category, size in enumerate(np.bincount(categories).tolist())]
+        _, leaving = max(cuts, key=itemgetter(0))
+        categories[leaving] = number
     return renumber(categories, y)
 
 
 def bisect(x: np.ndarray, labelled: np.ndarray) -> tuple[float, np.ndarray]:
     """Cut across the widest direction -> the fall in squared error, and [n] who leaves. No labelled image does."""
     x = x - x.mean(0)
-    side = x @ randomized_svd(x, 1, random_state=0)[2][0] > 0 if x.any() else labelled
-    leaving = (~side if labelled[side].sum() > labelled[~side].sum() else side) & ~labelled
+    leaving = np.zeros(len(x), bool)
+    if x.any():
+        _, _, (widest,) = randomized_svd(x, 1, random_state=0)
+        side = x @ widest > 0
+        has_more_labels = labelled[side].sum() > labelled[~side].sum()
+        leaving = (~side if has_more_labels else side) & ~labelled
     if not leaving.any() and labelled.any():
         leaving = ~labelled
     if leaving.all() or not leaving.any():
         return -1, np.zeros_like(leaving)
-    return float(leaving.sum() * (~leaving).mean() * np.square(x[leaving].mean(0) - x[~leaving].mean(0)).sum()), leaving
+    gap = x[leaving].mean(0) - x[~leaving].mean(0)
+    return float(leaving.sum() * (~leaving).mean() * np.square(gap).sum()), leaving
 
 
 def renumber(categories: np.ndarray, y: np.ndarray) -> np.ndarray:

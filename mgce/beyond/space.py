@@ -1,5 +1,6 @@
 """Before the graph is built: let the labels shape the metric, average out noise, and notice real outliers."""
 
+import math
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -7,7 +8,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from mgce.cluster.kmeans import means
-from mgce.cluster.neighbours import Neighbours, nearest, nearest_among
+from mgce.cluster.neighbours import Neighbours, nearest, nearest_among, normalise
 from mgce.config import Config
 
 SHRINKAGE = 0.3  # of the mean variance, added in every direction, since a few labels cannot see them all
@@ -34,7 +35,8 @@ class Metric(NamedTuple):
 
 def within_class_metric(x: np.ndarray, y: np.ndarray) -> Metric:
     """Σ is the covariance of the labelled vectors about their own class's mean: pose, light, background."""
-    residuals = x[y >= 0] - means(x, y, y.max() + 1)[y[y >= 0]]
+    class_means = means(x, y, y.max() + 1)
+    residuals = x[y >= 0] - class_means[y[y >= 0]]
     _, spread, axes = np.linalg.svd(residuals.astype(np.float32), full_matrices=False)
     variance = spread**2
     floor = SHRINKAGE * variance.sum() / x.shape[1] + 1e-10  # ε. With no two classmates, nothing is damped
@@ -46,11 +48,14 @@ def fair_centre(x: np.ndarray) -> np.ndarray:
 
     The plain mean would lie inside that crowd, and leave nothing of it but noise.
     """
-    sample = x[:: -(-len(x) // 1024)]
+    sample = x[:: math.ceil(len(x) / 1024)]
     distance = 1 - sample @ sample.T
-    radius = 2 * np.median(np.quantile(distance, min(5 / len(sample), 0.2), axis=1)) + 1e-5
-    crowd = (distance <= radius).sum(1).clip(1)
-    return np.average(sample, 0, 1 / crowd).astype(np.float32) if np.median(crowd) > len(sample) / 3 else x.mean(0)
+    to_fifth_nearest = np.quantile(distance, min(5 / len(sample), 0.2), axis=1)
+    radius = 2 * np.median(to_fifth_nearest) + 1e-5
+    crowd = (distance <= radius).sum(1).clip(1)  # the images around each
+    if np.median(crowd) <= len(sample) / 3:
+        return x.mean(0)
+    return np.average(sample, 0, weights=1 / crowd).astype(np.float32)
 
 
 def fit_metric(x: np.ndarray, y: np.ndarray, config: Config) -> Metric:
@@ -121,8 +126,3 @@ def components(ids: np.ndarray, is_link: np.ndarray) -> np.ndarray:
     source, column = np.nonzero(is_link)
     links = csr_array((np.ones(len(source), bool), (source, ids[source, column])), (len(ids), len(ids)))
     return connected_components(links, directed=False)[1].astype(np.int64)
-
-
-def normalise(x: np.ndarray) -> np.ndarray:
-    """Unit rows. A zero row, which centring can make, stays zero."""
-    return (x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), 1e-12)).astype(np.float32, copy=False)

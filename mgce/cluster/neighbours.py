@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from mgce.data.words import listed
 from mgce.machine.devices import NO_FAISS
 
 FAISS_GPU_MAX_K = 2048
@@ -25,15 +26,18 @@ class Neighbours(NamedTuple):
         return Neighbours(self.ids[:, : k - 1], self.cosine[:, : k - 1])
 
 
+def normalise(x: np.ndarray) -> np.ndarray:
+    """Rows scaled to length 1, as float32. A zero row, which centring can make, stays zero."""
+    return (x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), 1e-12)).astype(np.float32, copy=False)
+
+
 def unit(x: np.ndarray) -> np.ndarray:
-    """Rows scaled to length 1, as float32."""
+    """normalise(), for vectors [N, D] from outside: they may have any scale, and a row with no direction is refused."""
     for fault, bad in (("NaN or infinity", ~np.isfinite(x).all(1)), ("only zeros", ~x.any(1))):
         if bad.any():
-            rows = np.flatnonzero(bad)
-            more = f" and {len(rows) - 10:,} more" if len(rows) > 10 else ""
-            raise ValueError(f"vectors hold {fault} in rows {', '.join(map(str, rows[:10]))}{more}")
+            raise ValueError(f"vectors hold {fault} in rows {listed(map(str, np.flatnonzero(bad)), 10)}")
     x = x / np.abs(x).max(1, keepdims=True)  # so that squares neither overflow nor vanish
-    return np.ascontiguousarray(x / np.linalg.norm(x, axis=1, keepdims=True), np.float32)
+    return np.ascontiguousarray(normalise(x))
 
 
 def nearest(x: np.ndarray, k: int, device: str = "cpu", search: str = "auto") -> Neighbours:

@@ -11,8 +11,8 @@ import pandas as pd
 from pathvalidate import sanitize_filename
 
 from mgce.curate.source import NO_DIGEST, digests_of, images_folder, stored_digests
-from mgce.curate.words import as_text, counted, listed
 from mgce.data.tables import write_table
+from mgce.data.words import as_text, counted, listed
 from mgce.runs.folder import write_whole
 from mgce.runs.rounds import Round, find_round
 
@@ -38,18 +38,17 @@ def export(
         raise ValueError("export needs --out DIR, --manifest FILE.csv, or both")
     found = Round(find_round(run, round))
     if manifest:
-        print(f"Wrote {write_manifest(found, manifest, source)}")
+        _check_manifest(Path(manifest).expanduser())  # so that a refusal of either leaves nothing behind
     if out:
-        print(f"{'Linked' if link else 'Copied'} {counted(write_folders(found, out, source, link))} into {out}")
+        n_images = write_folders(found, out, source, link)
+        print(f"{'Linked' if link else 'Copied'} {counted(n_images)} into {out}")
+    if manifest:
+        print(f"Wrote {write_manifest(found, manifest, source)}")
 
 
 def write_manifest(round: Round, file: Place, source: Place | None) -> Path:
     """A row per image, which tells a person's decisions from the model's guesses. docs/review.md gives the columns."""
     file = Path(file).expanduser()
-    if file.is_file():
-        with file.open(encoding=EXCEL, errors="replace") as old:
-            if (header := old.readline(100)) and not header.startswith("path,category,status,decided_by,"):
-                raise FileExistsError(f"{file} exists, and is no earlier manifest: choose another name")
     table, decisions = round.reviewed().assignments, round.decisions
     # An image that a person took out of one category may have been given another by a later round.
     by_person = decisions.by_person & (decisions.placed | (decisions.category == ""))
@@ -68,6 +67,7 @@ def write_manifest(round: Round, file: Place, source: Place | None) -> Path:
 
 def write_labels(round: Round, file: Path) -> None:
     """The named images alone; but a table of vectors has a row for each."""
+    _check_csv(file)
     table = round.reviewed().assignments
     labels = np.select([table.status == "labelled", ~round.readable], [table.category, round.decisions.labels], "")
     rows = pd.DataFrame({"path": table.path, "label": labels})
@@ -119,9 +119,21 @@ def _fates(round: Round, source: Place | None) -> np.ndarray:
     return np.select([missing, replaced], ["missing", "replaced"], "")
 
 
-def _write_csv(table: pd.DataFrame, file: Path) -> None:
+def _check_csv(file: Path) -> None:
     if file.suffix.lower() != ".csv" or file.is_dir():
         raise ValueError(f"the table must be a .csv file, not {file}")
+
+
+def _check_manifest(file: Path) -> None:
+    _check_csv(file)
+    if file.is_file():
+        with file.open(encoding=EXCEL, errors="replace") as old:
+            header = old.readline(100)
+        if header and not header.startswith("path,category,status,decided_by,"):
+            raise FileExistsError(f"{file} exists, and is no earlier manifest: choose another name")
+
+
+def _write_csv(table: pd.DataFrame, file: Path) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
     write_whole(file, lambda path: write_table(table, path, EXCEL))
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import pairwise_distances_argmin_min
 
-from mgce.beyond.space import normalise
 from mgce.cluster.kmeans import means
+from mgce.cluster.neighbours import normalise
 from mgce.runs.assignments import spread
 from mgce.runs.folder import Run
 

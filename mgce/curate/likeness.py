@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import softmax
 from sklearn.neighbors import NearestNeighbors
 
-from mgce.beyond.space import normalise
+from mgce.cluster.neighbours import normalise
 from mgce.curate.findings import vectors_of
 from mgce.runs.rounds import Round
 from mgce.viz.maps import tsne_map

@@ -14,9 +14,9 @@ from scipy.cluster.hierarchy import ward
 from scipy.spatial.distance import squareform
 from scipy.special import expit
 
-from mgce.beyond.space import normalise
+from mgce.cluster.neighbours import normalise
 from mgce.curate.likeness import Likeness
-from mgce.curate.words import counted
+from mgce.data.words import counted
 
 CHOICES = 4  # categories offered
 SAMPLE, FORKS, STRAYS = 96, 6, 3  # of a category: the images that make its tree, the forks and the strays asked about

@@ -21,8 +21,8 @@ from markupsafe import Markup
 from mgce.bank.encode import prefetch
 from mgce.curate import findings
 from mgce.curate.trust import verdict
-from mgce.curate.words import as_text
 from mgce.data.images import ImageLike
+from mgce.data.words import as_text
 from mgce.runs.caption import describe_setting
 from mgce.runs.folder import REPORT, TRUST, Run, write_whole
 from mgce.viz.maps import tsne_map

@@ -9,11 +9,11 @@ from typing import Self
 
 import numpy as np
 
-from mgce.curate.words import counted, listed
 from mgce.data.folder import folder_label, list_images, subfolder_labels
 from mgce.data.images import digest
 from mgce.data.labels import labels_of_images, labels_of_vectors, warn_of_twins
 from mgce.data.vectors import check_vectors
+from mgce.data.words import counted, listed
 from mgce.runs.folder import Run
 
 NO_DIGEST = bytes(16)  # of a file that is missing or cannot be opened

@@ -13,9 +13,9 @@ import numpy as np
 
 from mgce.cluster.neighbours import unit
 from mgce.curate.source import NO_DIGEST, Source, digests_of, folders_are_classes, images_folder, stored_digests
-from mgce.curate.words import counted, listed, spelt_as
 from mgce.data.folder import folder_label, list_images
 from mgce.data.labels import labels_of_images, labels_of_vectors
+from mgce.data.words import counted, listed, spelt_as
 from mgce.model import MGCE
 from mgce.runs.assignments import unique_keys
 from mgce.runs.review_decisions import Decisions, Record

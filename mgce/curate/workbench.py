@@ -21,7 +21,7 @@ from mgce.curate.questions import Question
 from mgce.curate.review import Review
 from mgce.curate.source import images_folder
 from mgce.curate.update import is_free, update
-from mgce.curate.words import as_text, spelt_as
+from mgce.data.words import as_text, spelt_as
 from mgce.machine.progress import WATCHER
 from mgce.runs.rounds import next_round
 from mgce.viz.thumbnails import thumbnail

@@ -11,6 +11,8 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 
+from mgce.data.words import listed
+
 # In a table or an array of text. pandas writes -1.0 beside gaps, and NumPy makes "nan" of one.
 NO_LABEL = re.compile(r"|[-−]0*1([.,]0*)?([eE]\+?0+)?|nan|(?i:unlabell?ed)")
 _PLACEHOLDER = re.compile(  # for no value, as R, pandas, SQL, SAS, MATLAB, spreadsheets and people write it
@@ -80,10 +82,8 @@ def warn_of_placeholders(labels: Iterable[str], remedy: str) -> None:
 
 
 def some(names: Iterable[str], most: int = 5) -> str:
-    """For a message."""
-    listed = sorted(set(names))
-    more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
-    return ", ".join(map(repr, listed[:most])) + more
+    """For a message: the first few in the alphabet, in quotes."""
+    return listed(map(repr, sorted(set(names))), most)
 
 
 def _is_number(text: str) -> bool:

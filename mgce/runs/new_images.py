@@ -1,5 +1,6 @@
 """New images into a finished run's categories."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -28,13 +29,12 @@ def place_all(
     place = placer_class(config)(stored, config)
 
     # A product of another shape rounds otherwise. So every block is filled up, and no batch can sway an answer.
-    n_blocks = max(-(-len(x) // BLOCK), 1)
-    filling = [(0, n_blocks * BLOCK - len(x)), (0, 0)]
-    blocks = [np.split(np.pad(own, filling, constant_values=own.shape[1] ** -0.5), n_blocks) for own in (x, frozen)]
+    n_blocks = max(math.ceil(len(x) / BLOCK), 1)
     placed = []
     with bar("predicting", n_blocks, config.verbose, unit="block", leave=False) as progress:
-        for block in zip(*blocks, strict=True):
-            placed.append(place(*block)._asdict())
+        for start in range(0, n_blocks * BLOCK, BLOCK):
+            rows = slice(start, start + BLOCK)
+            placed.append(place(_filled(x[rows]), _filled(frozen[rows]))._asdict())
             progress.update()
 
     columns: dict[str, Any] = {
@@ -45,3 +45,8 @@ def place_all(
     known, labelled = run.names["known"], np.zeros(len(x), bool)
     names = known + run.names["new"]
     return assignment_table(paths, readable, labelled=labelled, names=names, n_known=len(known), **columns)
+
+
+def _filled(block: np.ndarray) -> np.ndarray:
+    """With arbitrary unit vectors below, up to BLOCK rows."""
+    return np.pad(block, [(0, BLOCK - len(block)), (0, 0)], constant_values=block.shape[1] ** -0.5)

@@ -42,17 +42,22 @@ class Previous:
             return fresh
         old, found = self.categories, fresh.categories
         has_new_label = np.isin(old, old[self.newly_labelled]) | np.isin(found, found[self.newly_labelled])
-        has_grown = pd.Series(self.added).groupby(found).transform("mean").to_numpy() >= ADDED
-        stays = (old >= 0) & (self.y < 0) & ~has_new_label & ~(has_grown & (found >= 0))
+        share_added = pd.Series(self.added).groupby(found).transform("mean").to_numpy()
+        has_grown = (share_added >= ADDED) & (found >= 0)
+        stays = (old >= 0) & (self.y < 0) & ~has_new_label & ~has_grown
         if not stays.any():
             return fresh
 
-        # The others take their fresh category. If that is a new one, it is where most of its staying images are.
-        apart = max(old.max() + 1, self.n_known) + found  # numbers that no old category has
-        homes = pd.Series(old[stays]).groupby(found[stays]).agg(lambda own: own.mode()[0])
-        moved = np.where(found < self.n_known, found, homes.reindex(found).fillna(-1).to_numpy(int))
-        moved = np.where((found >= self.n_known) & (moved < 0), apart, moved)
-        kept = np.where(stays, old, moved)
-        kept = np.where(kept < self.n_known, kept, self.n_known + by_size(np.where(kept < self.n_known, -1, kept)))
+        kept = np.where(stays, old, self._in_old_numbers(found, stays))
+        is_new = kept >= self.n_known
+        kept[is_new] = self.n_known + by_size(kept[is_new])
         count = count_categories(kept)
         return Partition(fresh.clusters, kept, count) if count <= self.limit else fresh
+
+    def _in_old_numbers(self, found: np.ndarray, stays: np.ndarray) -> np.ndarray:
+        """A fresh new category gets the old number that most of its staying images have, or else an unused one."""
+        old = self.categories
+        commonest = pd.Series(old[stays]).groupby(found[stays]).agg(lambda own: own.mode()[0])
+        inherited = commonest.reindex(found).fillna(-1).to_numpy(int)
+        unused = max(old.max() + 1, self.n_known) + found
+        return np.select([found < self.n_known, inherited >= 0], [found, inherited], unused)
