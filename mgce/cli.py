@@ -280,9 +280,12 @@ def _tally(assignments: Any) -> str:
 
 
 def run_reproduce(slurm: list[str], **arguments: Any) -> None:
-    options = dict(option.lstrip("-").partition("=")[::2] for option in slurm)
-    if not all(options.values()):
-        raise ValueError("--slurm takes KEY=VALUE pairs, such as partition=gpu")
+    options = {}
+    for option in slurm:
+        name, _, value = option.lstrip("-").partition("=")
+        if not value:
+            raise ValueError("--slurm takes KEY=VALUE pairs, such as partition=gpu")
+        options[name] = value
     from mgce.studies.reproduce import reproduce
 
     reproduce(slurm=options, **arguments)

@@ -327,7 +327,8 @@ def resolve(request: Settings, n_images: int | None = None) -> Config:
 
 def implied_by(request: Settings) -> Settings:
     """What the request's preset and recipe say, in this order, and what follows from them."""
-    recipe, preset = str(request.get("recipe", "mgce")), request.get("preset")
+    recipe = str(request.get("recipe", "mgce"))
+    preset = request.get("preset")
     if preset is not None and preset not in PRESETS:
         raise ValueError(f"preset must be one of {', '.join(PRESETS)}, not {preset!r}")
     values = PRESETS.get(str(preset), {}) | RECIPES.get(recipe, {})
@@ -358,7 +359,8 @@ def sized_budget(config: Config, n_images: int) -> Settings:
 def revise(settings: Settings, changes: Settings) -> Settings:
     """`settings` with `changes`. Another recipe or preset brings its values in place of those that the old one gave."""
     deciding = {name: settings.get(name, DEFAULTS[name]) for name in ("recipe", "preset", "clusterer")}
-    before, after = DEFAULTS | implied_by(deciding), DEFAULTS | implied_by(deciding | changes)
+    before = DEFAULTS | implied_by(deciding)
+    after = DEFAULTS | implied_by(deciding | changes)
     renewed = {name: after[name] for name in settings if name in after and settings[name] == before[name]}
     return settings | renewed | changes
 

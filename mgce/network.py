@@ -58,7 +58,9 @@ class Network(nn.Module):
     def __init__(self, vit: VisionTransformer, n_known: int, config: Config) -> None:
         super().__init__()
         generator = torch.Generator().manual_seed(config.seed)
-        width, hidden, depth = feature_width(vit), config.hidden_dim, config.head_depth
+        width = feature_width(vit)
+        hidden = config.hidden_dim
+        depth = config.head_depth
         self.width, self.n_known = width, n_known
         self.last = trainable_end(vit, generator)
         self.instance_head = Heads(1, [width, hidden, hidden, INSTANCE_DIM], generator)  # φ

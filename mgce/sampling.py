@@ -1,5 +1,6 @@
 """Which images, and which of their views, go into a batch."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -45,7 +46,8 @@ def random_concept_batches(concepts: np.ndarray, size: int, n_views: int, rng: G
 
 def balanced_concept_batches(concepts: np.ndarray, size: int, n_views: int, rng: Generator) -> Iterator[Request]:
     """The paper's: N_I images from each of N_C concepts of the first expert, one view each. concepts [E, N]"""
-    n_concepts, n_chosen = max(concepts[0].max() + 1, 1), -(-size // IMAGES_PER_CONCEPT)
+    n_concepts = max(concepts[0].max() + 1, 1)
+    n_chosen = math.ceil(size / IMAGES_PER_CONCEPT)
     while True:
         images = []
         for concept in rng.choice(n_concepts, n_chosen, replace=n_concepts < n_chosen):

@@ -55,7 +55,8 @@ class Step:
         self.tau_t.fill_(tau_t)
         if self.replay and mu.shape[1] < self.mu.shape[1]:  # padding costs less than a new graph
             spare = self.mu.shape[1] - mu.shape[1]
-            mu, live = F.pad(mu, (0, 0, 0, spare)), F.pad(live, (0, spare))
+            mu = F.pad(mu, (0, 0, 0, spare))
+            live = F.pad(live, (0, spare))
         if mu.shape != self.mu.shape:
             self.mu, self.live = torch.empty_like(mu), torch.empty_like(live)
             if mu.is_cuda and self.config.cuda_graph and not self.extra:  # no graph can replay arbitrary Python

@@ -42,7 +42,8 @@ def encode(trunk: Trunk, crops: list[np.ndarray], config: Config) -> tuple[Tenso
     `trunk` stays on the CPU, and a GPU runs a copy of it. On a CPU every batch is padded to one size. Rounding
     depends on a batch's shape, and this way an image gets the same tokens whichever images come with it.
     """
-    on_card, device = config.device != "cpu", "mps" if config.mps else config.device
+    on_card = config.device != "cpu"
+    device = "mps" if config.mps else config.device
     if device != "cpu":
         if trunk not in _ON_GPU:
             _ON_GPU[trunk] = deepcopy(trunk).to(device)

@@ -31,7 +31,8 @@ _ONE_AT_A_TIME = threading.Lock()
 
 class _Lender:
     def lend(self, store: Store, index: dict[Key, int], device: str) -> tuple[Tensor, Tensor] | None:
-        name, size = (store.folder, tuple(index)), store.nbytes(len(index))
+        name = (store.folder, tuple(index))
+        size = store.nbytes(len(index))
         with _ONE_AT_A_TIME:
             if name not in _BANKS:
                 if not fits(size, device):

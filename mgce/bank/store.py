@@ -68,7 +68,8 @@ class Store:
         return self._index
 
     def check_room(self, n_rows: int) -> None:
-        needed, free = self.nbytes(n_rows), shutil.disk_usage(self.folder).free
+        needed = self.nbytes(n_rows)
+        free = shutil.disk_usage(self.folder).free
         if needed > free:
             raise OSError(
                 f"the bank needs {size_text(needed)} more in {self.folder.parent}, where {size_text(free)} "

@@ -32,7 +32,9 @@ class Bank:
     """
 
     def __init__(self, images: Sequence[ImageLike], keys: list[bytes], trunk: Trunk, config: Config) -> None:
-        self.n_views, self.device, self.store = n_views_of(config), config.device, store_of(trunk, config)
+        self.n_views = n_views_of(config)
+        self.device = config.device
+        self.store = store_of(trunk, config)
         distinct = dict(zip(keys, images, strict=True))
         size = self.store.nbytes(len(distinct) * self.n_views)
         self.on_card: tuple[Tensor, Tensor] | None = None  # tokens [rows, T, D] and CLS tokens [rows, D]

@@ -8,7 +8,7 @@ from mgce.cluster.confidence import support
 from mgce.cluster.kmeans import means
 from mgce.cluster.neighbours import Neighbours, nearest_among, normalise
 
-BIAS, VOTE, AGREEMENT, MARGIN = -3.6, 2.2, 2.4, 4.4  # docs/plus.md says what they were fitted on
+BIAS, VOTE, AGREEMENT, MARGIN = -3.8, 2.2, 2.5, 4.7  # docs/plus.md says what they were fitted on
 FEW_IMAGES = 12  # a collection of this size has about two thirds of the confidence of a large one
 
 
@@ -30,10 +30,20 @@ class Confidence:
         self, frozen: np.ndarray, category: np.ndarray, table: Neighbours, agreement: np.ndarray, own: bool = False
     ) -> np.ndarray:
         """[B], for images with these neighbours in the run. `own` says that they are the run's own images."""
-        vote = support(table.cosine[:, :VOTERS], self.categories[table.ids[:, :VOTERS]], category[:, None])
+        vote = self._vote(table, category)
         margin = self._margin(frozen, category, own)
         chance = expit(BIAS + VOTE * vote + AGREEMENT * agreement + MARGIN * margin)
         return np.where(category < 0, 0, np.minimum(chance, self.ceiling[category]) * self.discount)
+
+    def _vote(self, table: Neighbours, category: np.ndarray) -> np.ndarray:
+        """Between each image's category and its strongest rival. Neighbours that scatter over others are noise."""
+        cosine = table.cosine[:, :VOTERS]
+        theirs = self.categories[table.ids[:, :VOTERS]]
+        votes = np.column_stack([support(cosine, theirs, one[:, None]) for one in theirs.T])  # for each one's category
+        is_own = theirs == category[:, None]
+        own = votes.max(1, where=is_own, initial=0)
+        rival = votes.max(1, where=~is_own, initial=0)
+        return own / (own + rival).clip(1e-9)
 
     def _margin(self, frozen: np.ndarray, category: np.ndarray, own: bool) -> np.ndarray:
         """How much nearer each image is to its category's centre than to the next one, as a cosine.

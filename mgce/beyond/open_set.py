@@ -78,7 +78,8 @@ class Familiarity:
         second, first = np.sort(to_centres, 1)[:, -2:].T
         within = np.zeros(len(x))
         for category in np.unique(nearest):
-            rows, members = nearest == category, self.x[self.categories == category]
+            rows = nearest == category
+            members = self.x[self.categories == category]
             if len(members):
                 within[rows] = nearest_among(x[rows], members, 2).cosine.mean(1)
         return within + first - second - self.tightness[nearest] / 2
@@ -88,14 +89,16 @@ def familiarity_threshold(frozen: np.ndarray, y: np.ndarray, categories: np.ndar
     """The familiarity that all but REJECTED of the run's own images [V, D] would reach, if they were new."""
     as_members, as_impostors = [], []  # an impostor is a held-out image that is tried without its own category
     for x, held in _held_out(frozen, y, categories >= 0, config):
-        familiarity, rows = Familiarity(x, np.where(held, -1, categories)), np.flatnonzero(held)[:MOST_QUERIES]
+        familiarity = Familiarity(x, np.where(held, -1, categories))
+        rows = np.flatnonzero(held)[:MOST_QUERIES]
         rows = rows[categories[rows] < len(familiarity.centres)]
         as_members += familiarity(x[rows]).tolist()
         as_impostors += familiarity(x[rows], without=categories[rows]).tolist()
     if not as_members:
         return -np.inf
     # If even the best impostors lie below that threshold, it moves a quarter of the way down to them.
-    threshold, best_impostors = np.quantile(as_members, REJECTED), np.quantile(as_impostors, 0.95)
+    threshold = np.quantile(as_members, REJECTED)
+    best_impostors = np.quantile(as_impostors, 0.95)
     return float(threshold - max(threshold - best_impostors, 0) / 4)
 
 

@@ -15,7 +15,8 @@ def draw_positives(y: np.ndarray, concepts: np.ndarray, rng: Generator) -> np.nd
 
 def _next_in_ring(groups: np.ndarray, rng: Generator) -> np.ndarray:
     """Each group stands in a ring, in random order. An image that is alone, or in no group (-1), gets itself."""
-    following, order = np.arange(len(groups)), np.lexsort((rng.random(len(groups)), groups))
+    following = np.arange(len(groups))
+    order = np.lexsort((rng.random(len(groups)), groups))
     order = order[groups[order] >= 0]
     for ring in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
         following[ring] = np.roll(ring, 1)

@@ -56,7 +56,8 @@ def infomap_each(graphs: Iterable[Graph], seed: int, workers: int | None) -> Ite
 
     loky starts them without importing __main__ again, so notebooks and unguarded scripts work.
     """
-    workers, childless = workers or loky.cpu_count(), multiprocessing.current_process().daemon
+    workers = workers or loky.cpu_count()
+    childless = multiprocessing.current_process().daemon
     pending: deque[tuple[Future, int]] = deque()
     for graph in graphs:
         edges = len(graph.weight)

@@ -81,12 +81,14 @@ class SemiInfomap(ClusterMixin, BaseEstimator):
     def fit(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
         """X [N, D]; y [N] class numbers, -1 where unlabelled."""
         for name, (expected, fits) in _PARAMETERS.items():
-            if not fits(value := getattr(self, name)):
+            value = getattr(self, name)
+            if not fits(value):
                 raise _InvalidParameter(f"The {name!r} parameter of SemiInfomap must be {expected}, not {value!r}")
         x = unit(validate_data(self, X, dtype=[np.float32, np.float64], ensure_all_finite=False))
         classes = _class_numbers(y, len(x))
         check_count(self.n_categories, classes)
-        rule, seed = EdgeRule(self.threshold, self.similarity, self.edges), int(self.random_state)
+        rule = EdgeRule(self.threshold, self.similarity, self.edges)
+        seed = int(self.random_state)
 
         table = nearest(x, LARGEST_K if self.k == "auto" else int(self.k), self.device, self.search)
         if self.k == "auto":
@@ -115,7 +117,8 @@ class SemiInfomap(ClusterMixin, BaseEstimator):
 
 def check_count(count: int | None, y: np.ndarray) -> None:
     """Refuse a K that these images cannot have."""
-    if count is not None and count < (n_known := len(np.unique(y[y >= 0]))):
+    n_known = len(np.unique(y[y >= 0]))
+    if count is not None and count < n_known:
         raise ValueError(
             f"n_categories is {count}, below the {n_known} known classes: it counts known and new together"
         )

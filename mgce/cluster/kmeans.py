@@ -35,7 +35,9 @@ def lloyd(x: np.ndarray, y: np.ndarray, centres: np.ndarray, rounds: int) -> tup
 
 def semi_supervised_kmeans(x: np.ndarray, y: np.ndarray, n_clusters: int, seed: int, starts: int = 10) -> np.ndarray:
     """Known classes start at their labelled means, and new ones by k-means++ among the unlabelled -> [N]"""
-    rng, known, free = np.random.default_rng(seed), means(x, y, y.max() + 1), x[y < 0]
+    rng = np.random.default_rng(seed)
+    known = means(x, y, y.max() + 1)
+    free = x[y < 0]
 
     def start() -> np.ndarray:
         centres = list(known) or [free[rng.integers(len(free))]]

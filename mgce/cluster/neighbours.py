@@ -55,7 +55,8 @@ def nearest(x: np.ndarray, k: int, device: str = "cpu", search: str = "auto") ->
 
 def nearest_among(x: np.ndarray, others: np.ndarray, n: int) -> Neighbours:
     """For each of x [N, D], the n nearest of `others` [M, D], or all if they are fewer."""
-    blocks, columns = torch.from_numpy(x).split(2**24 // max(len(others), 1) + 1), torch.from_numpy(others).T
+    blocks = torch.from_numpy(x).split(2**24 // max(len(others), 1) + 1)
+    columns = torch.from_numpy(others).T
     found = [(block @ columns).topk(min(n, len(others))) for block in blocks]
     cosine, ids = (torch.cat(parts).numpy() for parts in zip(*found, strict=True))
     return Neighbours(ids, cosine)

@@ -160,7 +160,8 @@ def check_concepts(eq_11: Callable, eq_12: Callable) -> None:
         expect(f"v = [{', '.join(names)}], mu = [a, b, c], concepts {concepts} and τ = 0.5", got, right, *mistakes)
 
     def memory(names: str, concepts: list[int], right: Tensor, *mistakes: tuple[Any, str]) -> None:
-        got = eq_12(mu := _vectors("a"), _vectors(names), torch.tensor(concepts), 0.25)
+        mu = _vectors("a")
+        got = eq_12(mu, _vectors(names), torch.tensor(concepts), 0.25)
         expect(f"mu = [a], v = [{', '.join(names)}], concepts {concepts} and η = 0.25", got, right, *mistakes)
         assert mu.equal(_vectors("a")), "You changed the caller's mu. Work on mu.clone()."
 

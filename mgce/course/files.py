@@ -87,7 +87,8 @@ def export_course(folder: Path, parameters: dict[str, Any]) -> list[Path]:
     (folder / "executed").mkdir(parents=True, exist_ok=True)
     pages = []
     for notebook in notebooks():
-        nbformat.write(with_answers(notebook), executed := folder / "executed" / notebook.name)
+        executed = folder / "executed" / notebook.name
+        nbformat.write(with_answers(notebook), executed)
         own = {name: parameters[name] for name in parameter_names(notebook) if name in parameters}
         execute(executed, executed, own, verbose=True)
         pages.append(folder / f"{notebook.stem}.html")

@@ -54,7 +54,8 @@ class Lesson:
         self.data = load_dataset(dataset, data, **split).cut(per_class, class_share)
         given = {"preset": self.data.preset, "backbone": backbone, "epochs": epochs, "seed": seed, "report": False}
         self.settings: dict[str, Any] = {name: value for name, value in (given | settings).items() if value is not None}
-        self.config, self.out = resolve(self.settings, len(self.data)), Path(out).expanduser() / self.data.name
+        self.config = resolve(self.settings, len(self.data))
+        self.out = Path(out).expanduser() / self.data.name
 
     @classmethod
     def from_parameters(cls, variables: dict[str, Any], **settings: Any) -> Self:
@@ -71,7 +72,8 @@ class Lesson:
         model = MGCE(**self.settings | settings)
         if "k" not in settings and not is_finished(self.folder(model)):  # `mgce reproduce` leaves k on auto
             model = MGCE(**model.request | {"k": self.frozen.metrics_["k"]})
-        if is_finished(folder := self.folder(model)):
+        folder = self.folder(model)
+        if is_finished(folder):
             model.request["verbose"] = False
         return model.fit_dataset(self.data, folder, on_epoch=on_epoch)
 
@@ -114,7 +116,8 @@ class Lesson:
         """Display a figure and save it, with `table` beside it. `model` and `n_images` are for its caption."""
         if model and not figure.get_supxlabel():
             self.captioned(figure, model, n_images)
-        (folder := self.out / "figures").mkdir(parents=True, exist_ok=True)
+        folder = self.out / "figures"
+        folder.mkdir(parents=True, exist_ok=True)
         figure.save(folder / name)
         if table is not None:
             table.to_csv(folder / f"{name}.csv", index=table.index.name is not None, float_format="%.4g")

@@ -26,7 +26,8 @@ def practice_folder(data: Dataset, home: Path) -> tuple[Path, dict[str, str]]:
 
     Returns the folder, which is under `home`, and each path's true class.
     """
-    known, new = np.unique(data.truth[data.is_old]), np.unique(data.truth[~data.is_old])
+    known = np.unique(data.truth[data.is_old])
+    new = np.unique(data.truth[~data.is_old])
     evenly_spaced = [c for kind in (known, new) for c in kind[:: len(kind) // CLASSES or 1][:CLASSES]]
     data = data.subset(data.first_of_each(evenly_spaced, IMAGES))
     digest = hashlib.sha256(json.dumps([str(data.root), data.paths, data.labels]).encode()).hexdigest()

@@ -66,7 +66,8 @@ class Action:
         if named and into in now.unnamed:
             if len(named) > 1:
                 raise ValueError(f"{into} has no name: merge into whichever of {listed(named)} should stay")
-            categories, into = [name for name in (*categories, into) if name != named[0]], named[0]
+            categories = [name for name in (*categories, into) if name != named[0]]
+            into = named[0]
         rows = np.concatenate([now.members(name) for name in categories])
         self.said = f"Merged {listed(categories)} into {into}: {counted(len(rows))} joined {len(now.members(into)):,}."
         if into in now.unnamed:  # with no name to hold on to, its images are what it is

@@ -1,5 +1,6 @@
 """How decisions bind a round: as labels before the fit, and as corrections after it. Any clusterer will do."""
 
+import math
 from collections import Counter
 from dataclasses import replace
 from itertools import islice
@@ -25,14 +26,16 @@ def choose_anchors(today: Today, likeness: Likeness) -> np.ndarray:
         must_last = (has_placed or name in spoken_of) if name in decisions.unnamed else not has_placed
         if must_last:
             guessed = rows[~decisions.placed[rows]]
-            core = likeness.typical(today.before[guessed])[: (len(guessed) + 1) // 2]
-            anchors[guessed[np.isin(today.before[guessed], core)]] = True
+            old_rows = today.before[guessed]
+            core = likeness.typical(old_rows)[: math.ceil(len(guessed) / 2)]
+            anchors[guessed[np.isin(old_rows, core)]] = True
     return anchors
 
 
 def labels_to_fit(today: Today, anchors: np.ndarray) -> list[str | None]:
     decisions = today.decisions
-    labelled, readable = decisions.placed | anchors, today.from_before(today.old.readable, False)
+    labelled = decisions.placed | anchors
+    readable = today.from_before(today.old.readable, False)
     if readable.any() and labelled[readable].all():  # a fit needs something to sort; bind() puts it back
         largest, _ = Counter(decisions.category[readable]).most_common(1)[0]
         labelled[np.flatnonzero(readable & (decisions.category == largest))[0]] = False
@@ -81,7 +84,8 @@ def _inherited_names(table: pd.DataFrame, before: np.ndarray, held: np.ndarray) 
     """A new category takes the name of the old one with which it shares the most images, if that is half of either."""
     found = table.category.to_numpy()
     is_new = (table.status == "new").to_numpy()
-    new_sizes, old_sizes = Counter(found[before != ""]), Counter(before)
+    new_sizes = Counter(found[before != ""])
+    old_sizes = Counter(before)
     names, taken = {}, {"", *before[held]}
     for (new, old), shared in Counter(zip(found[is_new], before[is_new], strict=True)).most_common():
         if new not in names and old not in taken and 2 * shared >= min(new_sizes[new], old_sizes[old]):

@@ -60,7 +60,8 @@ def predict(run: Place, source: Place, out: Place, **settings: Any) -> pd.DataFr
     """Place a folder's images, or an .npy's vectors, in the reviewed categories, and write the table to `out`."""
     out = Path(out).expanduser()
     _check_target(out)
-    model, found = MGCE.load(run, **settings), Source.read(source, labelled=False)
+    model = MGCE.load(run, **settings)
+    found = Source.read(source, labelled=False)
     out.parent.mkdir(parents=True, exist_ok=True)
     if found.vectors is None:
         table = model.predict(found.files, paths=found.paths)

@@ -76,7 +76,8 @@ def write_labels(round: Round, file: Path) -> None:
 
 def write_folders(round: Round, out: Place, source: Place | None, link: bool) -> int:
     """Returns the number of images."""
-    folder, out = images_folder(round.run, source).resolve(), Path(out).expanduser().resolve()
+    folder = images_folder(round.run, source).resolve()
+    out = Path(out).expanduser().resolve()
     table = round.reviewed().assignments.assign(file=_fates(round, source))
     table = table[~table.status.isin(["unreadable", "junk"])]
     if len(missing := table.path[table.file == "missing"]):

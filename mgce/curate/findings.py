@@ -49,7 +49,8 @@ def numbers_of(run: Run) -> np.ndarray:
 def categories(run: Run) -> list[Category]:
     """The new ones first, from the largest, and then the known ones by name."""
     x, numbers = vectors_of(run), numbers_of(run)
-    names, n_known = run.names["known"] + run.names["new"], len(run.names["known"])
+    names = run.names["known"] + run.names["new"]
+    n_known = len(run.names["known"])
     centres = normalise(means(x, numbers, len(names)))
     found = []
     for number, members in run.assignments[numbers >= 0].groupby(numbers[numbers >= 0]):
@@ -57,6 +58,7 @@ def categories(run: Run) -> list[Category]:
         labelled = members.index[members.status == "labelled"]
         guessed = members.drop(labelled)
         doubtful = guessed[guessed.confidence < DOUBTFUL].sort_values("confidence", kind="stable").index
+        typical = members.index.drop([*doubtful, *labelled[2:]])
         found.append(
             Category(
                 number,
@@ -64,16 +66,18 @@ def categories(run: Run) -> list[Category]:
                 is_new=number >= n_known,
                 n_labelled=len(labelled),
                 confidence=guessed.confidence.mean(),
-                typical=[*members.index.drop([*doubtful, *labelled[2:]]), *labelled[2:]],
+                typical=[*typical, *labelled[2:]],
                 doubtful=list(doubtful),
             )
         )
 
     known = [category for category in found if not category.is_new]
     new = [category for category in found if category.is_new]
+    known_centres = centres[[category.number for category in known]]
     for category in new if known else ():
-        cosines = centres[[other.number for other in known]] @ centres[category.number]
-        category.nearest, category.cosine = known[cosines.argmax()], float(cosines.max())
+        cosines = known_centres @ centres[category.number]
+        category.nearest = known[cosines.argmax()]
+        category.cosine = float(cosines.max())
     return sorted(new, key=lambda category: -len(category.rows)) + sorted(known, key=lambda category: category.name)
 
 
@@ -82,7 +86,8 @@ def suspect_labels(run: Run) -> pd.DataFrame:
 
     By the frozen features, since training pulls an image towards its label, right or wrong.
     """
-    numbers, names = numbers_of(run), np.array(run.names["known"] + run.names["new"], object)
+    numbers = numbers_of(run)
+    names = np.array(run.names["known"] + run.names["new"], object)
     rows = np.flatnonzero((run.assignments.status == "labelled") & (numbers >= 0))
     if not len(rows) or len(names) < 2:
         return pd.DataFrame(columns=["looks_like", "margin"])

@@ -58,7 +58,8 @@ class Likeness:
         decisions = self.round.decisions
         is_open = self.round.readable & ~decisions.looked_at & ~decisions.junk & ~decisions.is_ruled_out(category)
         is_open[rows] = is_open[decisions.members(category)] = False
-        others, cosines = np.flatnonzero(is_open), self.vectors @ self.centre(rows)
+        others = np.flatnonzero(is_open)
+        cosines = self.vectors @ self.centre(rows)
         found = others[np.argsort(-cosines[others], kind="stable")[:count]]
         return found, cosines[found]
 

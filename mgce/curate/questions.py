@@ -119,14 +119,16 @@ class Questions:
         leaves = [[leaf] for leaf in range(len(sample))]  # under each node
         for left, right in forks:
             leaves.append(leaves[left] + leaves[right])
-        return [members[np.isin(nearest, leaves[side], kind="table")] for side in forks[::-1][:FORKS].ravel()]
+        sides = forks[::-1][:FORKS].ravel()  # from the root down
+        return [members[np.isin(nearest, leaves[side], kind="table")] for side in sides]
 
     def _worths(self, groups: list[Group]) -> list[float]:
         if not groups:
             return []
         summaries, apart = self.likeness.summaries(), self.round.decisions.apart
         column = {name: i for i, name in enumerate(summaries)}
-        cosines = np.array([group.centre for group in groups]) @ np.array([s.centre for s in summaries.values()]).T
+        centres = np.array([summary.centre for summary in summaries.values()])
+        cosines = np.array([group.centre for group in groups]) @ centres.T
         worths = []
         for group, to_each in zip(groups, cosines, strict=True):
             ignored = {group.home}
@@ -156,7 +158,8 @@ class Questions:
         elif whole:
             kind, text = "known", f"{home} resembles the known class {choices[0]}. Is it that?"
         elif home and len(rows) > 1:
-            kind, text = "split", f"{home} looks mixed. Where do these {counted(len(rows))} belong?"
+            kind = "split"
+            text = f"{home} looks mixed. Where do these {counted(len(rows))} belong?"
         else:
             these = f"do these {counted(len(rows))}" if len(rows) > 1 else "does this image"
             kind, text = "stray", f"Where {these} of {home or 'no category'} belong?"

@@ -40,7 +40,8 @@ def write_report(run: Run, images: Sequence[ImageLike], folder: Path) -> None:
     """`images` are in the order of the run's assignments. A run on vectors has none, and shows their names."""
     table, everything = run.assignments, findings.categories(run)
     found, suspects = everything[:CATEGORIES], findings.suspect_labels(run)
-    outliers, groups = np.flatnonzero(table.status == "outlier"), findings.groupings(run, found)
+    outliers = np.flatnonzero(table.status == "outlier")
+    groups = findings.groupings(run, found)
     trust = json.loads((folder / TRUST).read_bytes()) if (folder / TRUST).exists() else None
     paths, root = _short_paths(images, table.path.tolist())
     shown = _rows_to_show(found, groups, [*outliers[:LISTED], *suspects.index[:LISTED]])
@@ -111,8 +112,10 @@ def _webp(image: ImageLike, most_bytes: float) -> str:
     if picture is None:
         return ""
     for quality in (70, 40, 10):
-        picture.save(buffer := BytesIO(), "WEBP", quality=quality, method=2)
-        if len(text := base64.b64encode(buffer.getvalue()).decode()) <= most_bytes:
+        buffer = BytesIO()
+        picture.save(buffer, "WEBP", quality=quality, method=2)
+        text = base64.b64encode(buffer.getvalue()).decode()
+        if len(text) <= most_bytes:
             return f"data:image/webp;base64,{text}"
         picture = picture.resize((picture.width * 3 // 4,) * 2)
     return ""
@@ -127,8 +130,11 @@ def _short_paths(images: Sequence[ImageLike], paths: list[str]) -> tuple[list[st
         return [f"{row}: {file.name}" for row, file in enumerate(files)], None
     if not images or not isinstance(images[0], str | os.PathLike):
         return paths, None
-    file, tail = Path(images[0]).absolute(), Path(paths[0]).parts
-    return paths, file.parents[len(tail) - 1] if tail and file.parts[-len(tail) :] == tail else None
+    file = Path(images[0]).absolute()
+    parts = Path(paths[0]).parts
+    if not parts or file.parts[-len(parts) :] != parts:  # the path is no end of the file's own
+        return paths, None
+    return paths, file.parents[len(parts) - 1]
 
 
 def _address(root: Path | None, folder: Path) -> str | None:
@@ -150,7 +156,8 @@ def _map(run: Run, rows: list[int]) -> list[dict[str, Any]]:
     """A t-SNE map, in percent. The first image in each cell of a grid gets a thumbnail, and the others a dot."""
     if not rows:
         return []
-    places, numbers = 0.03 + 0.94 * tsne_map(findings.vectors_of(run)[rows]), findings.numbers_of(run)
+    places = 0.03 + 0.94 * tsne_map(findings.vectors_of(run)[rows])
+    numbers = findings.numbers_of(run)
     first = set(np.unique((places * MAP_GRID).astype(int), axis=0, return_index=True)[1].tolist())
     n_known = len(run.names["known"])
     return [

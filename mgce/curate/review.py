@@ -80,7 +80,8 @@ class Review:
             categories, name = self._categories(category), self._valid_name(name)
             if name in self.decisions.groups and name not in categories:
                 return action.merge(categories, name, "named")
-            others, rows = [other for other in categories if other != name], self._members(categories)
+            others = [other for other in categories if other != name]
+            rows = self._members(categories)
             action.said = f"Gave {listed(others)} the name {name}" if others else f"Confirmed {name}"
             action.said += f": {counted(len(rows))}."
             action.join(others, name, rows, "named")
@@ -100,7 +101,8 @@ class Review:
             if category in others:
                 raise ValueError("choose another category to keep it apart from")
             action.keep_apart(category, others)
-            action.said, action.at = f"{category} stays apart from {listed(others)}.", category
+            action.said = f"{category} stays apart from {listed(others)}."
+            action.at = category
 
     def split(self, category: str, paths: Images | None = None) -> str:
         """These images become a new, unnamed category, whose number is returned. By default, the most distinct part."""
@@ -115,7 +117,8 @@ class Review:
             new = action.move_to_new(rows, "split" if paths is None else "moved")
             action.put(np.setdiff1d(members, rows), category, "split")
             action.keep_apart(category, [new])
-            action.said, action.at = f"Split {counted(len(rows))} off {category}, as {new}.", category
+            action.said = f"Split {counted(len(rows))} off {category}, as {new}."
+            action.at = category
         return new
 
     def group(self, paths: Images) -> str:
@@ -124,13 +127,16 @@ class Review:
             if not len(rows := self._rows(paths)):
                 raise ValueError("a category needs an image")
             new = action.move_to_new(rows, "moved")
-            action.said, action.at, action.start = f"Made {new} of {counted(len(rows))}.", new, self._home(rows)
+            action.said = f"Made {new} of {counted(len(rows))}."
+            action.at = new
+            action.start = self._home(rows)
         return new
 
     def reject(self, category: Names) -> None:
         """It is no real category, and does not return. Its images are unsorted, except those that came with a label."""
         with self._action("reject") as action:
-            categories, has_label = self._categories(category), self.decisions.labels != ""
+            categories = self._categories(category)
+            has_label = self.decisions.labels != ""
             rows = self._members(categories)
             rows = rows[~has_label[rows]]
             action.move(rows, "", "rejected")
@@ -149,7 +155,8 @@ class Review:
             else:
                 rows = rows[(self.decisions.category[rows] != "") | self.decisions.junk[rows]]
             action.move(rows, category, "moved" if category else "removed")
-            action.said, action.at = f"Moved {counted(len(rows))} to {category or 'no category'}.", self._home(rows)
+            action.said = f"Moved {counted(len(rows))} to {category or 'no category'}."
+            action.at = self._home(rows)
 
     def exclude(self, paths: Images, category: str) -> None:
         """These images are not this category, wherever they are now."""
@@ -157,17 +164,20 @@ class Review:
             rows, (category,) = self._rows(paths), self._categories(category)
             action.put(np.intersect1d(rows, self.decisions.members(category)), "", "removed")
             action.rule_out(rows, category)
-            action.said, action.at = f"Ruled out {category} for {counted(len(rows))}.", category
+            action.said = f"Ruled out {category} for {counted(len(rows))}."
+            action.at = category
 
     def confirm(self, items: Images) -> None:
         """These categories, or these images, are right as they are. An unnamed category stays unnamed."""
         with self._action("confirm") as action:
-            rows, category = self._rows(items, or_categories=True), self.decisions.category
+            rows = self._rows(items, or_categories=True)
+            category = self.decisions.category
             rows = rows[(category[rows] != "") & ~self.decisions.looked_at[rows]]
             homes = sorted(set(category[rows]))
             for home in homes:
                 action.put(rows[category[rows] == home], home, "confirmed")
-            action.said, action.at = f"Confirmed {counted(len(rows))} in {listed(homes)}.", self._home(rows)
+            action.said = f"Confirmed {counted(len(rows))} in {listed(homes)}."
+            action.at = self._home(rows)
 
     def junk(self, items: Images) -> None:
         """These categories or images are of no use: no round sorts them, and an export leaves them out."""
@@ -175,7 +185,8 @@ class Review:
             rows = self._rows(items, or_categories=True)
             rows = rows[~self.decisions.junk[rows]]
             action.put(rows, "", "junk")
-            action.said, action.at = f"Marked {counted(len(rows))} as junk.", self._home(rows)
+            action.said = f"Marked {counted(len(rows))} as junk."
+            action.at = self._home(rows)
 
     def undo(self) -> None:
         with self.round.alone():
@@ -197,7 +208,8 @@ class Review:
     def answer(self, question: Question, category: str | None, leave_out: Images = ()) -> None:
         """The question's images are this category, be it the one that they are in. None makes them one of their own."""
         with self._action("answer") as action:
-            home, rows = question.category, np.setdiff1d(question.rows, self._rows(leave_out))
+            home = question.category
+            rows = np.setdiff1d(question.rows, self._rows(leave_out))
             if (self.decisions.category[question.rows] != home).any():
                 raise ValueError("that question is out of date: its images have moved")
             if not len(rows):
@@ -244,7 +256,8 @@ class Review:
         return write_folders(self.round, out, self.source, link)
 
     def __repr__(self) -> str:
-        file, actions = self.round.journal.file, counted(len(self.decisions.actions), "action")
+        file = self.round.journal.file
+        actions = counted(len(self.decisions.actions), "action")
         kept = f"kept in {file.parent.name}/{file.name}" if file else "in memory"
         return f"A review of {counted(len(self.round.readable))} in round {self.round.number}, after {actions}, {kept}"
 

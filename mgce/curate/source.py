@@ -29,7 +29,8 @@ class Source:
     @classmethod
     def read(cls, place: str | os.PathLike, table: str | os.PathLike | None = None, *, labelled: bool = True) -> Self:
         """A table replaces the subfolders' names. Without `labelled`, neither is read."""
-        place, table = Path(place).expanduser(), None if table is None else Path(table).expanduser()
+        place = Path(place).expanduser()
+        table = None if table is None else Path(table).expanduser()
         if table and not table.is_file():
             raise FileNotFoundError(f"there is no label table at {table}")
         vectors, labels = None, None

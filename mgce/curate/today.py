@@ -194,7 +194,8 @@ class Today:
             labels = labels_of_images(self.table, folder, self.paths + self.unlisted)[: len(self.paths)]
 
         # An image that arrives in a class's subfolder gets that label, and keeps it while the table is silent.
-        are_classes, ignored = folders_are_classes(old.keys, old.labels.tolist()), []
+        are_classes = folders_are_classes(old.keys, old.labels.tolist())
+        ignored = []
         by_folder = set(self.old.carried.get("by_folder", ()))
         for row, path in enumerate(self.paths):
             arrived = path not in old.row

@@ -17,7 +17,8 @@ def classes_to_hide(labels: list[str | None], seed: int) -> list[str]:
     eligible = sorted(name for name, count in counts.items() if count > 1)
     if len(eligible) < 4:
         raise ValueError(f"--trust needs 4 known classes with two labels or more each, and there are {len(eligible)}")
-    chosen = np.random.default_rng(seed).choice(len(eligible), max(round(HIDDEN_SHARE * len(eligible)), 2), False)
+    count = max(round(HIDDEN_SHARE * len(eligible)), 2)
+    chosen = np.random.default_rng(seed).choice(len(eligible), count, replace=False)
     return [eligible[i] for i in sorted(chosen)]
 
 

@@ -36,7 +36,7 @@ def update(run: Place, out: Place, source: Place | None = None, labels: Place | 
     """
     latest = find_round(run, verbose=settings.get("verbose", True))
     out = Path(out).expanduser().resolve()
-    _, *later_rounds = history(latest).values()
+    later_rounds = list(history(latest).values())[1:]
     is_repeat = out in later_rounds  # of the call that made it
     if not is_repeat and not is_free(out):
         raise FileExistsError(f"{out} holds another run, or other files: choose a new or empty --out")
@@ -82,7 +82,8 @@ def _make_round(today: Today, config: Config, afresh: bool, out: Path) -> None:
     inputs = json.dumps([today.paths, labels, today.decisions.category.tolist(), afresh]).encode()
     key = run_key(config, hashlib.sha256(inputs + b"".join(today.digests)).hexdigest())
     model = MGCE(config, report=False)
-    scratch, previous = out / UNFINISHED / key, None if afresh else _previous(today)
+    scratch = out / UNFINISHED / key
+    previous = None if afresh else _previous(today)
     if today.vectors is None:
         model.fit(today.files, labels, out=scratch, paths=today.paths, previous=previous)
     else:

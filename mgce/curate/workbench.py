@@ -52,7 +52,8 @@ class Workbench(anywidget.AnyWidget):
         if review.round.journal.file is None:
             raise ValueError("a review in memory would lose the work: give the run folder, or Review.open(run)")
         super().__init__()
-        self._settings, self._painters = settings, ThreadPoolExecutor(min(os.cpu_count() or 1, 4))
+        self._settings = settings
+        self._painters = ThreadPoolExecutor(min(os.cpu_count() or 1, 4))
         self._is_history = next_round(review.folder) is not None  # an earlier round, which was asked for
         self._lock = RLock()  # between the page's messages and the thread that makes a round
         self._progress = ""  # of that thread, while it runs
@@ -97,7 +98,8 @@ class Workbench(anywidget.AnyWidget):
             return self._state(view) | {"error": "the review had moved on, so nothing was done: look again"}
 
         review, action = self.review, message["action"]
-        rows, category = message.get("rows", []), message.get("category", "")
+        rows = message.get("rows", [])
+        category = message.get("category", "")
         target: Any = message.get("target")  # None answers a question with "a category of its own"
         actions: dict[str, Callable[[], object]] = {
             "move": lambda: review.move(rows, target),
@@ -149,7 +151,8 @@ class Workbench(anywidget.AnyWidget):
         try:
             with warnings.catch_warnings(record=True) as warned:
                 warnings.simplefilter("always", UserWarning)
-                update(review.folder, out := _next_folder(review), review.source, **self._settings)
+                out = _next_folder(review)
+                update(review.folder, out, review.source, **self._settings)
             with self._lock:
                 self._open(Review.open(out, review.source))
                 self._said += "".join(f" Warning: {w.message}." for w in warned if w.category is UserWarning)

@@ -38,7 +38,6 @@ def _inaturalist(folder: str, known: int, published: tuple[int, int]) -> Benchma
     return Benchmark(folder, ("*/*.jpg",), readers.read_folders, known, published, source)
 
 
-CARS_DEVKIT = "devkit/cars_train_annos.mat, devkit/cars_meta.mat"  # for messages: Kaggle's copy lies deeper
 BIRD_FILES = ("images.txt", "image_class_labels.txt", "train_test_split.txt", "classes.txt")
 BENCHMARKS = {
     "cub": Benchmark(
@@ -51,7 +50,8 @@ BENCHMARKS = {
     "cars": Benchmark(
         "stanford_cars", ("*devkit/", "cars_train/"), readers.read_cars,
         "scars_osr_splits.pkl", (2000, 6144),
-        "Stanford's own download is gone; people get cars_train and the devkit from copies on Kaggle",
+        "Of the devkit it needs devkit/cars_train_annos.mat and devkit/cars_meta.mat. "
+        "Stanford's own download is gone, and people get both folders from copies on Kaggle",
     ),
     "aircraft": Benchmark(
         "fgvc-aircraft-2013b", ("data/images_variant_trainval.txt", "data/images/"), readers.read_aircraft,
@@ -207,8 +207,7 @@ def _find_root(benchmark: Benchmark, data: Path) -> Path | None:
 def _get(benchmark: Benchmark, data: Path, download: bool) -> Path:
     """Download a data set that is absent, or say what was expected and where to get it."""
     usual, source = data / benchmark.folder, benchmark.source
-    contents = ", ".join(benchmark.contents).replace("*devkit/", CARS_DEVKIT)
-    expected = f"expected {usual}/ with {contents}."
+    expected = f"expected {usual}/ with {', '.join(benchmark.contents)}."
     if isinstance(source, str):
         raise FileNotFoundError(f"{expected} {source}.")
     if usual.exists() or not download:

@@ -41,7 +41,8 @@ def load_letters() -> Dataset:
 
 def load_fashion() -> Dataset:
     with np.load(HERE / "fashion/images.npz") as file:
-        images, truth = list(file["images"]), file["truth"].astype(int)
+        images = list(file["images"])
+        truth = file["truth"].astype(int)
     paths = [f"demo/{i:04d}" for i in range(len(truth))]  # what stored runs call these images
     labelled = split(truth, FASHION_KNOWN)
     return Dataset("fashion", images, paths, FASHION_CLASSES.split(","), truth, labelled, preset="fashion")

@@ -16,7 +16,8 @@ TWO_WORD_MAKES = ("AM General", "Aston Martin", "Land Rover")
 
 def read_hierarchy(table: Table, classes: Sequence[str]) -> pd.DataFrame:
     """A row for each of `classes`, in their order. The table may list other classes too."""
-    where, rows = name_of(table), read_table(table, ["class"], others=True)
+    where = name_of(table)
+    rows = read_table(table, ["class"], others=True)
     rows = rows.map(lambda name: normalize("NFC", name)).drop_duplicates()
     n_groups = rows.drop(columns="class").nunique()
     levels = list(n_groups[n_groups > 1].sort_values(ascending=False, kind="stable").index)  # the finest first

@@ -55,7 +55,8 @@ class _Finder:
         if len(found) > 1:
             raise LookupError(f"could be {self.paths[found[0]]} or {self.paths[found[1]]}")
         if start and self.folder:
-            named, ours = beside / path.replace("\\", "/"), self.folder / self.paths[found[0]]
+            named = beside / path.replace("\\", "/")
+            ours = self.folder / self.paths[found[0]]
             if _differ(named, ours):
                 raise LookupError(f"is another file than {ours}: leave out the rows of other folders")
         if start not in self.starts:

@@ -37,7 +37,8 @@ def write_split(data: Dataset, file: str | os.PathLike) -> None:
     file = Path(file).expanduser()
     file.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".", dir=file.parent) as scratch:
-        write_table(split_table(data), whole := Path(scratch, file.name))
+        whole = Path(scratch, file.name)
+        write_table(split_table(data), whole)
         if file.exists() and file.read_bytes() != whole.read_bytes():
             raise FileExistsError(f"{file} holds something else than this split: delete it, or choose another name")
         whole.replace(file)

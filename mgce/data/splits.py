@@ -79,7 +79,8 @@ def _drawn_classes(data: Dataset, share: float, seed: int) -> list[int]:
 
 def _held_out(truth: np.ndarray, share: float, seed: int) -> np.ndarray:
     """[N] bool. Every class keeps an image to train on."""
-    random, held = np.random.RandomState(seed), np.zeros(len(truth), bool)
+    random = np.random.RandomState(seed)
+    held = np.zeros(len(truth), bool)
     for c in np.unique(truth):
         rows = random.permutation(np.flatnonzero(truth == c))
         held[rows[: min(round(share * len(rows)), len(rows) - 1)]] = True

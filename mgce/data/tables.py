@@ -188,7 +188,9 @@ def _without_open_quotes(
     where: str, sheet: _Sheet, header: Header, is_path: Callable[[str], bool] | None
 ) -> Iterator[list[str]]:
     """Refuses a row that holds other rows inside a quote, or that has spilt over the header's columns."""
-    number, place, width = 0, header.places.get("path", 0), max(header.places.values()) + 1
+    number = 0
+    place = header.places.get("path", 0)
+    width = max(header.places.values()) + 1
     try:
         for number, cells in enumerate(sheet.rows, 1):
             inner_rows = (line.split(sheet.separator) for cell in cells for line in cell.splitlines()[1:])

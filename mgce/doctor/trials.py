@@ -64,7 +64,8 @@ class Trials:
 
     def clustering(self) -> float:
         """The neighbour search and Infomap's processes, on 300 tight groups: the share that is put elsewhere."""
-        rng, groups = np.random.default_rng(0), np.repeat(np.arange(300), 10)
+        rng = np.random.default_rng(0)
+        groups = np.repeat(np.arange(300), 10)
         vectors = rng.normal(size=(300, 384))[groups] + rng.normal(0, 0.1, (len(groups), 384))
         model = MGCE(**self.machine, k=10, workers=2, verbose=False)
         return 1 - model.fit_vectors(vectors, truth=groups).metrics_["all"]

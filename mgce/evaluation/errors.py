@@ -183,7 +183,8 @@ def _pairs(table: pd.DataFrame) -> pd.DataFrame:
     pairs = table[table.status != "outlier"].groupby(["category", "label"]).size().reset_index(name="images")
     class_size = pairs.label.map(table.label.value_counts()).astype(int)
     category_size = pairs.groupby("category").images.transform("sum")
-    large, majority = 3 * pairs.images >= class_size, 2 * pairs.images > category_size
+    large = 3 * pairs.images >= class_size
+    majority = 2 * pairs.images > category_size
     either = large | majority
     shared = either & (either.groupby(pairs.category).transform("sum") > 1)
     return pairs.assign(share_of_class=pairs.images / class_size, large=large, majority=majority, shared=shared)

@@ -73,7 +73,8 @@ def plot_tree(evaluation: Evaluation, label: str | None = None, roots: int = 4) 
 def _leaves(images: pd.DataFrame, experts: list[str], label: str | None, roots: int) -> pd.DataFrame:
     """A row per leaf to draw, with its concept for each expert, in the order of the drawing."""
     sizes = images.value_counts(experts)
-    leaves, root = sizes[sizes >= SMALLEST_LEAF].index.to_frame(index=False), experts[0]
+    leaves = sizes[sizes >= SMALLEST_LEAF].index.to_frame(index=False)
+    root = experts[0]
     if label is None:
         chosen = leaves[root].value_counts().index[:roots]
     elif label in set(images.label):

@@ -56,7 +56,8 @@ def plot_confusion(evaluation: Evaluation) -> Plot:
     # The largest categories, each under its main class so that a diagonal forms, and the outliers last.
     largest = counts.max().nlargest(MOST_CATEGORIES).index
     kept = counts[sorted(largest, key=lambda category: (category == "", counts[category].argmax()))]
-    cells, names = kept.to_numpy(), [short(category) or "(outliers)" for category in kept]
+    cells = kept.to_numpy()
+    names = [short(category) or "(outliers)" for category in kept]
     if kept.shape != counts.shape:
         cells = np.column_stack([cells, counts.sum(axis=1) - kept.sum(axis=1)])
         names.append("(others)")
@@ -68,7 +69,8 @@ def plot_confusion(evaluation: Evaluation) -> Plot:
         colour = "white" if shares[row, column] > 0.55 else INK
         ax.text(column, row, cells[row, column], ha="center", va="center", fontsize=7.5, color=colour)
     ax.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor", fontsize=8)
-    known, named = set(images.category[images.status == "known"]), evaluation.old_and_new is not None
+    known = set(images.category[images.status == "known"])
+    named = evaluation.old_and_new is not None
     for tick, category in zip(ax.get_xticklabels(), kept, strict=False):
         if named and category:
             tick.set_color(OLD if category in known else NEW)

@@ -30,7 +30,9 @@ Truth: TypeAlias = Table | Dataset | Iterable[Any] | None
 
 def run_beside_truth(run: Run, truth: Truth, data: Folder | None) -> tuple[pd.DataFrame, pd.DataFrame | None]:
     """A held-out image that `truth` does not name keeps the class that the run stored."""
-    paths, held_out, known = list(run.assignments.path), run.held_out, run.names["known"]
+    paths = list(run.assignments.path)
+    held_out = run.held_out
+    known = run.names["known"]
     if truth is None:
         return run.assignments.assign(label=run.truth or _truth_of_first_release(run, data)), held_out
     if isinstance(truth, Table | Dataset):
@@ -121,7 +123,8 @@ def _warn_of_unscored(paths: pd.Series) -> None:
 
 
 def _warn_of_gaps(table: pd.DataFrame, known: list[str]) -> None:
-    named, labelled = table.label.notna(), table.status == "labelled"
+    named = table.label.notna()
+    labelled = table.status == "labelled"
     if not (named & ~labelled).any():  # there is nothing to score, which is an error
         return
     _warn_of_unscored(table.path[~named & ~labelled & (table.status != "unreadable")])
@@ -155,7 +158,8 @@ def _truth_of_first_release(run: Run, data: Folder | None) -> list[str]:
 
 def _gives_the_runs_score(run: Run, labels: pd.Series) -> bool:
     table = run.assignments
-    labelled, hidden = table.status == "labelled", table.status.isin(["known", "new", "outlier"])
+    labelled = table.status == "labelled"
+    hidden = table.status.isin(["known", "new", "outlier"])
     if "all" not in run.metrics or labels.isna().any() or (labels != table.category)[labelled].any():
         return False
     clusters = pd.Index(run.names["known"] + run.names["new"]).get_indexer(table.category[hidden])

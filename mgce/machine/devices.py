@@ -14,7 +14,8 @@ _BANK_SHARE = 0.64  # of a card's memory. A bank moves there if it takes under 0
 
 def settle(given: Mapping[str, Any]) -> dict[str, Any]:
     """The settings `device`, `precision` and `mps`, with what was left open decided for this machine."""
-    asked, precision = str(given.get("device", "auto")), given.get("precision", "auto")
+    asked = str(given.get("device", "auto"))
+    precision = given.get("precision", "auto")
     device = find_device(asked)
     if given.get("search") == "faiss" and not find_spec("faiss"):
         raise ValueError(NO_FAISS)

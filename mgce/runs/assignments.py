@@ -51,9 +51,10 @@ def assignment_table(
 
 def spread(values: np.ndarray, readable: np.ndarray, fill: object, axis: int = 0) -> np.ndarray:
     """From one entry per readable image, along `axis`, to one per image."""
-    shape = (*values.shape[:axis], len(readable), *values.shape[axis + 1 :])
+    shape = list(values.shape)
+    shape[axis] = len(readable)
     full = np.full(shape, fill, values.dtype)
-    full[(slice(None),) * axis + (readable,)] = values
+    full.swapaxes(0, axis)[readable] = values.swapaxes(0, axis)
     return full
 
 

@@ -27,7 +27,9 @@ class Record:
     """`manifest` is the run's config.json, and `folder` where it goes, if anywhere."""
 
     def __init__(self, manifest: dict[str, Any], folder: Path | None, inputs: Inputs) -> None:
-        self.manifest, self.folder, self.is_sorted = manifest, folder, inputs.given_rows is not None
+        self.manifest = manifest
+        self.folder = folder
+        self.is_sorted = inputs.given_rows is not None
         if folder:  # only now, with the bank built: a run that never began must not own the folder
             write_json(folder / "config.json", manifest)
         self.k = 0
@@ -36,7 +38,9 @@ class Record:
         self.concepts: list[np.ndarray] = []  # [E, N] per epoch
         self.features: list[np.ndarray] = []  # [N, D] per entry of feature_epochs
         self.feature_epochs = sorted({math.ceil(share * manifest["epochs"]) for share in FEATURES_AT})
-        self.started, self.last_epoch_ended, self.next_checkpoint = inputs.started, time.monotonic(), 0.0
+        self.started = inputs.started
+        self.last_epoch_ended = time.monotonic()
+        self.next_checkpoint = 0.0
 
     @property
     def seconds(self) -> float:
@@ -68,7 +72,10 @@ class Record:
     def headline(self) -> dict[str, Any]:
         """For the progress bar: the latest of each."""
         shown = {"epoch": "epoch", "loss": "loss", "all": "accuracy", "n_categories": "categories"}
-        return {title: row[name] for name, title in shown.items() for row in self.rows if name in row}
+        latest: dict[str, Any] = {}
+        for row in self.rows:
+            latest |= row
+        return {title: latest[name] for name, title in shown.items() if name in latest}
 
     def history(self) -> pd.DataFrame:
         columns = [*self.rows[-1], *(name for name in self.rows[0] if name not in self.rows[-1])]

@@ -68,11 +68,14 @@ def finish(inputs: Inputs, readable: np.ndarray, record: Record, clusterer: Clus
     per_image = described.per_image | {"categories": categories}
 
     if inputs.given_rows is not None:  # back into the order in which the images were given
-        back, readable_back = inputs.given_rows.argsort(), inputs.given_rows[readable].argsort()
-        table, embeddings = table.iloc[back].reset_index(drop=True), embeddings[back]
+        back = inputs.given_rows.argsort()
+        readable_back = inputs.given_rows[readable].argsort()
+        table = table.iloc[back].reset_index(drop=True)
+        embeddings = embeddings[back]
         trace |= {name: trace[name].take(back, axis) for name, axis in IMAGE_AXIS.items() if name in trace}
         per_image = {name: array[readable_back] for name, array in per_image.items()}
 
     tensors = {name: torch.from_numpy(array).contiguous() for name, array in (per_image | described.arrays).items()}
-    manifest, header = record.manifest | {"epochs": last.number}, {"known": known, "new": names[len(known) :]}
+    manifest = record.manifest | {"epochs": last.number}
+    header = {"known": known, "new": names[len(known) :]}
     return Run(manifest, table, metrics, record.history(), trace, embeddings, tensors, header)

@@ -111,7 +111,8 @@ def fit_vectors(request: Settings, inputs: Inputs, out: Path | None = None, prev
         say(f"Expected time: {in_words(clustering_seconds(len(inputs), config))}.", config.verbose)
 
         inputs = in_order(inputs, config)
-        z, readable = torch.as_tensor(inputs.vectors), np.ones(len(inputs), bool)
+        z = torch.as_tensor(inputs.vectors)
+        readable = np.ones(len(inputs), bool)
         y, known = inputs.numbered(readable, config)
         score = None if inputs.truth is None else scorer(np.array(inputs.truth), y, known)
         before = Previous(previous, np.array(inputs.data.paths, object), y, known, config)

@@ -97,7 +97,8 @@ class Fitted:
 
     @torch.no_grad()
     def _place(self, views: Views, paths: list[str]) -> pd.DataFrame:
-        network, untrained = self.network, trainable_end(self.vit).to(self.config.device)
+        network = self.network
+        untrained = trainable_end(self.vit).to(self.config.device)
         trained, frozen = [], []
         for one in one_by_one(views):
             z = network.last(one)

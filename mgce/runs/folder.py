@@ -82,8 +82,10 @@ class Run:
             raise FileNotFoundError(f"the run in {folder} is unfinished: repeat its command to resume it")
         try:
             with np.load(folder / "trace.npz") as file:
-                trace, embeddings = dict(file), np.load(folder / "embeddings.npy")
-            metrics, history = json.loads((folder / "metrics.json").read_bytes()), pd.read_csv(folder / "history.csv")
+                trace = dict(file)
+                embeddings = np.load(folder / "embeddings.npy")
+            metrics = json.loads((folder / "metrics.json").read_bytes())
+            history = pd.read_csv(folder / "history.csv")
             tensors, names = read_tensors(folder / "model.safetensors")
             assignments = read_assignments(folder / "assignments.csv", len(embeddings))
             categories = np.array([*names["known"], *names["new"], ""], object)[tensors["categories"].numpy()]
@@ -142,7 +144,8 @@ def run_name(config: Config, images: str) -> str:
 def dataset_folder(out: Path, config: Config, data: Dataset, images: str | None = None) -> Path:
     """OUT/DATASET/NAME, whatever name the run has there. Pass the images' fingerprint if you have it."""
     images = images or Inputs.of_dataset(data).fingerprint
-    named, wanted = out / data.name / run_name(config, images), run_key(config, images)
+    named = out / data.name / run_name(config, images)
+    wanted = run_key(config, images)
     for folder in (named, *sorted(named.parent.glob(f"{config.epochs}-epochs-*"))):
         stored = read_manifest(folder)
         if stored and run_key(stored, stored["fingerprints"].get(IMAGES, ""), stored["method"]) == wanted:
@@ -160,7 +163,10 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
         raise ValueError(f"{folder} was written by a newer mgce: upgrade to open it")
     manifest = {"method": 1} | migrated(manifest)
     # Whatever a folder says of its code becomes a mere record, which nothing runs.
-    return manifest | {name: f"{code}@unknown" for name in CODE if (code := manifest.get(name)) and not is_record(code)}
+    for name in CODE:
+        if manifest[name] and not is_record(manifest[name]):
+            manifest[name] = f"{manifest[name]}@unknown"
+    return manifest
 
 
 def is_finished(folder: Path) -> bool:

@@ -26,12 +26,14 @@ def expected_seconds(data: Collection, vit: VisionTransformer, config: Config) -
     per_image = _timed(lambda: [try_views(data.images[i], data.keys[i], [0], config) for i in sample]) / len(sample)
     blank = [np.zeros((config.image_size, config.image_size, 3), np.uint8)] * (8 if config.device == "cpu" else 256)
     per_crop = _timed(lambda: encode(trunk, blank, config)[1].cpu()) / len(blank)
-    n_steps, batch = config.epochs * steps_per_epoch(n, config), 2 * min(config.batch_size, n)
+    n_steps = config.epochs * steps_per_epoch(n, config)
+    batch = 2 * min(config.batch_size, n)
     per_step = _step_seconds(vit, batch, config) if n_steps else 0
 
     if config.views:
         missing = missing_views(data.keys, trunk, config)
-        n_decoded, n_crops = len(missing), sum(map(len, missing.values()))
+        n_decoded = len(missing)
+        n_crops = sum(map(len, missing.values()))
     else:  # two batches in each step, and all images for each epoch's features
         n_decoded = n_crops = 2 * batch * n_steps + (config.epochs + 2) * n
     decoding = n_decoded * per_image / n_threads(config)
@@ -51,7 +53,9 @@ def in_words(seconds: float) -> str:
 
 def _step_seconds(vit: VisionTransformer, batch: int, config: Config) -> float:
     """One step of a network that is then thrown away, on blank tokens of one class and one concept."""
-    device, n_experts, (n_tokens, width) = config.device, len(config.expert_scales), Trunk(vit).shape
+    device = config.device
+    n_experts = len(config.expert_scales)
+    (n_tokens, width) = Trunk(vit).shape
     step = Step(Network(vit, 1, config).to(device), config)
     mu = torch.ones(n_experts, 2, width, device=device) / width**0.5
     step.begin_epoch(mu, torch.ones(n_experts, 2, dtype=torch.bool, device=device), lr=0, alpha=0, tau_t=1)

@@ -32,7 +32,8 @@ class Inputs:
 
     @classmethod
     def of_dataset(cls, dataset: Dataset) -> Self:
-        data, test = Collection.of(dataset.images, dataset.labels, dataset.paths), dataset.test
+        data = Collection.of(dataset.images, dataset.labels, dataset.paths)
+        test = dataset.test
         held_out = Collection.of(test.images, _true_names(test), test.paths) if test else None
         origin: dict[str, Any] = {"benchmark": dataset.name, "split": dataset.split_options}
         if dataset.root:
@@ -61,7 +62,8 @@ class Inputs:
         y, known = self.data.numbered(readable)
         if self.given_rows is not None:  # the classes, too, go by the sorted images and not by name
             numbers = pd.unique(y[y >= 0])
-            y, known = pd.Index(numbers).get_indexer(y), [known[number] for number in numbers]
+            y = pd.Index(numbers).get_indexer(y)
+            known = [known[number] for number in numbers]
         if len(y) < 2:
             raise ValueError(f"it takes at least two readable images to find categories, not {len(y)}")
         if (y >= 0).all():

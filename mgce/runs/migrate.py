@@ -47,12 +47,15 @@ def migrated(stored: dict[str, Any]) -> dict[str, Any]:
 
 def chosen_in_first_release(manifest: dict[str, Any], n_images: int) -> list[str]:
     """The entries that differ from the defaults of the time, and so must have been given."""
-    on_cpu, recipe, preset = manifest.get("device") == "cpu", manifest["recipe"], manifest["preset"]
+    on_cpu = manifest.get("device") == "cpu"
+    recipe = manifest["recipe"]
+    preset = manifest["preset"]
     defaults = _DEFAULTS | ({} if on_cpu else _GPU) | _PRESETS.get(preset, {}) | _RECIPES.get(recipe, {})
     sized = {}
     if preset is None and (recipe == "plus" or "source" in manifest):  # `discover` fitted these to the images
         steps = max(n_images // manifest["batch_size"], 1)
-        fewest, most = min(200 // steps, 40), max((3_000 if on_cpu else 20_000) // steps, 2)
+        fewest = min(200 // steps, 40)
+        most = max((3_000 if on_cpu else 20_000) // steps, 2)
         sized["epochs"] = min(max(defaults["epochs"], fewest), most)
         sized["views"] = min(defaults["views"], max(100_000 // n_images, 2))
         defaults |= sized if "source" in manifest else {}  # without it, the run may as well be MGCE.fit's

@@ -25,7 +25,9 @@ class Previous:
     """The categories of today's readable images in the round before, joined by path."""
 
     def __init__(self, run: Run | None, paths: np.ndarray, y: np.ndarray, known: list[str], config: Config) -> None:
-        self.y, self.n_known, self.limit = y, len(known), config.n_categories or len(y)
+        self.y = y
+        self.n_known = len(known)
+        self.limit = config.n_categories or len(y)
         table = run.assignments if run else pd.DataFrame(columns=["path", "category", "status"])
         table = table.drop_duplicates("path").set_index("path").reindex(paths)
         names = pd.unique(pd.Series([*known, *table.category.dropna()], dtype=object))

@@ -186,7 +186,8 @@ def _named_as_next(folder: Path) -> Path | None:
 
 def _follows(later: Path, earlier: Path) -> bool:
     """Whether `later` is finished, and was made from the run that is in `earlier` now."""
-    previous, manifest = _head(later)["previous"], read_manifest(earlier)
+    previous = _head(later)["previous"]
+    manifest = read_manifest(earlier)
     if not (previous and manifest and is_finished(later)):
         return False
     return previous["run"] == manifest["fingerprints"] and _head(later)["round"] == _head(earlier)["round"] + 1

@@ -5,28 +5,32 @@ from mgce.runs.folder import Run
 
 
 def summarise(run: Run) -> str:
-    c, m = run.manifest, run.metrics
+    settings, metrics = run.manifest, run.metrics
+    ks = ", ".join(map(str, metrics["expert_k"]))
+    counts = ", ".join(map(str, metrics["expert_concepts"]))
     lines = [
-        f"{describe_setting(run)} · {m['seconds']:.0f} s",
-        f"Experts: k = {', '.join(map(str, m['expert_k']))} found {', '.join(map(str, m['expert_concepts']))} concepts",
+        f"{describe_setting(run)} · {metrics['seconds']:.0f} s",
+        f"Experts: k = {ks} found {counts} concepts",
     ]
-    if "all" in m:
+    if "all" in metrics:
         lines += [
             "",
             "Accuracy on the unlabelled training images",
             f"{'':16}   All    Old    New  Names  Categories",
         ]
-        for title, prefix in [("before (frozen)", "frozen_"), ("after training", "")][: 2 if c["epochs"] else 1]:
-            scores = (m[prefix + name] for name in ("all", "old", "new", "names"))
+        stages = {"before (frozen)": "frozen_"}
+        if settings["epochs"]:
+            stages["after training"] = ""
+        for title, prefix in stages.items():
+            scores = (metrics[prefix + name] for name in ("all", "old", "new", "names"))
             cells = " ".join("     -" if score is None else f"{score:6.3f}" for score in scores)
-            lines.append(f"{title:16}{cells}  {m[prefix + 'n_categories']:10}")
+            lines.append(f"{title:16}{cells}  {metrics[prefix + 'n_categories']:10}")
         lines.append("")
-    if "test_all" in m:
-        cells = ", ".join(
-            f"{name} {x:.3f}" for name in ("All", "Old", "New") if (x := m[f"test_{name.lower()}"]) is not None
-        )
-        lines.append(f"Accuracy on the {m['n_test']:,} held-out images: {cells}")
-    how = f"K = {c['n_categories']} was given" if m["n_categories_given"] else "K was estimated"
-    truth = f"; there are {m['n_classes']}" if "n_classes" in m else ""
-    lines.append(f"Found {m['n_categories']} categories ({how}{truth}) and {m['n_outliers']} outliers")
+    if "test_all" in metrics:
+        held_out = {"All": metrics["test_all"], "Old": metrics["test_old"], "New": metrics["test_new"]}
+        cells = ", ".join(f"{name} {score:.3f}" for name, score in held_out.items() if score is not None)
+        lines.append(f"Accuracy on the {metrics['n_test']:,} held-out images: {cells}")
+    how = f"K = {settings['n_categories']} was given" if metrics["n_categories_given"] else "K was estimated"
+    truth = f"; there are {metrics['n_classes']}" if "n_classes" in metrics else ""
+    lines.append(f"Found {metrics['n_categories']} categories ({how}{truth}) and {metrics['n_outliers']} outliers")
     return "\n".join(lines)

@@ -20,7 +20,8 @@ def load_code(code: Any, setting: str) -> Any:
     if is_record(code):
         raise ValueError(f"a stored run remembers its {setting} ({code}) but never runs it: give {setting} again")
     file, _, name = code.rpartition(":")
-    if not hasattr(module := run_file(Path(file)), name):
+    module = run_file(Path(file))
+    if not hasattr(module, name):
         raise ValueError(f"{setting}: {file} defines no {name!r}")
     return getattr(module, name)
 

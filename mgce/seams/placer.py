@@ -41,7 +41,8 @@ class Stored(NamedTuple):
 class Placer:
     def __init__(self, stored: Stored, config: Config) -> None:
         self.config, self.k = config, stored.k
-        self.vectors, self.categories = stored.arrays["vectors"].astype(np.float32), stored.arrays["categories"]
+        self.vectors = stored.arrays["vectors"].astype(np.float32)
+        self.categories = stored.arrays["categories"]
 
     def __call__(self, x: np.ndarray, frozen: np.ndarray) -> Placement:
         """From unit vectors [B, D]: the features that the run clustered, and those before training."""

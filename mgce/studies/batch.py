@@ -127,7 +127,8 @@ def _logged(task: Task, environment: dict[str, str], log: Path) -> str | None:
 def _run_on_slurm(logs: Path, options: dict[str, str], jobs: int, tasks: list[Task]) -> Outcomes:
     import submitit
 
-    executor, cores = submitit.SlurmExecutor(logs), options.get("cpus-per-task")
+    executor = submitit.SlurmExecutor(logs)
+    cores = options.get("cpus-per-task")
     executor.update_parameters(job_name="mgce", stderr_to_stdout=True, array_parallelism=jobs)
     # submitit takes a signal that comes near the end of its own `time` for a timeout, and then gives the job up.
     # With a year there, it requeues on every signal, and the run resumes. Slurm gets the time in `options`.

@@ -58,7 +58,8 @@ def case_counts(data: Dataset, classes: list[int], concepts: np.ndarray) -> dict
     A state is [epoch, expert, number of concepts, accuracy on these classes, [concept, images] pairs per class].
     Every epoch up to the twentieth has states, then every fifth, and the last.
     """
-    last, apart = len(concepts) - 1, separation(data, classes, concepts)
+    last = len(concepts) - 1
+    apart = separation(data, classes, concepts)
     members = [(data.truth == c) & ~data.labelled for c in classes]
     states = []
     for (epoch, expert), accuracy in np.ndenumerate(apart):

@@ -19,8 +19,10 @@ SETTING = ["recipe", "backbone", "image_size", "crop", "views", "epochs", "lr_wa
 def collect(plan: Plan, study: str, dataset: str, note: str = "") -> dict[str, pd.DataFrame]:
     """By file name: a row per variant and seed, and what else the study's plot needs. Failed runs are left out."""
     plot = plan.studies[study].plot
-    if plot in ("splits", "frameworks"):
-        return {study: splits(plan.datasets[dataset].data) if plot == "splits" else frameworks()}
+    if plot == "splits":
+        return {study: splits(plan.datasets[dataset].data)}
+    if plot == "frameworks":
+        return {study: frameworks()}
     cells = [cell for cell in plan.cells if (cell.study, cell.images.data.name) == (study, dataset)]
     rows, curves, case = [], [], []
     for cell in cells:
@@ -47,7 +49,8 @@ def _whose(cell: Cell) -> dict[str, Any]:
 
 
 def _row(cell: Cell, result: dict[str, Any], note: str) -> dict[str, Any]:
-    data, split = cell.images.data, describe_split(cell.images.data.split_options)
+    data = cell.images.data
+    split = describe_split(cell.images.data.split_options)
     images = {"n_classes": data.n_classes, "n_images": len(data), "split": split}
     about = {"default": cell.default, "source": result.get("source", ""), "note": note}
     return _whose(cell) | {"k_given": cell.readout.known_k} | result | images | about

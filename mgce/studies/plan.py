@@ -105,7 +105,9 @@ class Plan:
         self.out = Path(out).expanduser().absolute()
         self.seeds, self.settings, self.quick_paper = seeds, settings, quick_paper
         self.cut: dict[str, Any] = {"per_class": per_class, "class_share": class_share}
-        self.download, self.remote, self.remote_gpu = download, remote or remote_gpu, remote_gpu
+        self.download = download
+        self.remote = remote or remote_gpu
+        self.remote_gpu = remote_gpu
 
         self.datasets: dict[str, Images] = {}  # under the batch's own split
         self.ledgers: dict[str, Ledger] = {}
@@ -133,7 +135,8 @@ class Plan:
 
     def _add(self, dataset: str, study: str, title: str, variant: Variant) -> None:
         """A cell for each seed that was asked for, and for each further one that the ledger has."""
-        images, readout = self._images(self.datasets[dataset].source, variant), readout_of(variant)
+        images = self._images(self.datasets[dataset].source, variant)
+        readout = readout_of(variant)
         if "predictions" in variant:
             for seed, scores in enumerate(score_predictions(variant["predictions"], images.data)):
                 self.cells.append(Cell(study, title, seed, images, readout, None, scores=scores))

@@ -71,7 +71,8 @@ def footer(study: Study, table: pd.DataFrame) -> list[str]:
 def setting(table: pd.DataFrame) -> str:
     """What a table was measured on. Each row from outside the package gets a line of its own, and so does a note."""
     table = table.assign(source=table.get("source", ""), note=table.get("note", ""))  # an older table lacks these
-    ours, outside = table[table.source == ""], table[table.source != ""]
+    ours = table[table.source == ""]
+    outside = table[table.source != ""]
     lines = [describe_table(ours)] if len(ours) else [f"{table.dataset.iloc[0]} ({table.n_images.iloc[0]:,} images)"]
     lines += [f"{name}: {', '.join(rows.source.unique())}" for name, rows in outside.groupby("variant", sort=False)]
     return _lines(*lines, *table.note.unique())
@@ -180,7 +181,8 @@ def plot_gains(table: pd.DataFrame) -> Plot:
     figure, (before, after, count) = canvas(2 + 0.3 * table.variant.nunique(), 1, 3, sharey=True)
     table = _percent(table)
     after.sharex(before)
-    count.axvline(true_k := table.n_classes.iloc[0], color=GREY, linestyle=":")
+    true_k = table.n_classes.iloc[0]
+    count.axvline(true_k, color=GREY, linestyle=":")
     dots(before, table, "frozen_all", GREY, 1)
     dots(after, table, "all", INK, 1)
     dots(count, table, "n_categories", INK, 0)
@@ -217,7 +219,8 @@ def plot_sweep(table: pd.DataFrame) -> Plot:
 def plot_counts(table: pd.DataFrame) -> Plot:
     figure, (left, right) = canvas(2 + 0.3 * table.variant.nunique(), 1, 2, sharey=True)
     table = _percent(table)
-    left.axvline(true_k := table.n_classes.iloc[0], color=GREY, linestyle=":")
+    true_k = table.n_classes.iloc[0]
+    left.axvline(true_k, color=GREY, linestyle=":")
     dots(left, table, "n_categories", INK, 0)
     dots(right, table, "count_error", INK, 1)
     left.set(title="Estimate", xlabel=f"categories\ndotted: the true K, {true_k}")

@@ -66,7 +66,8 @@ def reproduce(
         raise ValueError("--slurm needs --executor slurm")
     if jobs is not None and jobs < 1:
         raise ValueError(f"--jobs must be 1 or more, not {jobs}")
-    device, remote = settings.get("device", "auto"), executor == "slurm"
+    device = settings.get("device", "auto")
+    remote = executor == "slurm"
     where = {"remote": remote, "remote_gpu": remote and batch.asks_for_gpu(device, slurm or {})}
     plan = Plan(_listed(studies), _listed(datasets), data, out, seeds, download=not dry_run, **where, **settings)
     print(plan.describe() if dry_run else plan.describe().splitlines()[-1], flush=True)

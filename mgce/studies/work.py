@@ -21,7 +21,8 @@ def train_and_score(
     folder: Path,
 ) -> None:
     """`dataset` holds the arguments of `load_dataset`, and `cut` those of `Dataset.cut`."""
-    data, model = load_dataset(**dataset).cut(**cut), MGCE(**settings)
+    data = load_dataset(**dataset).cut(**cut)
+    model = MGCE(**settings)
     if features:
         truth = [data.classes[c] for c in data.truth]
         model.fit_vectors(read_features(features, data), data.labels, paths=data.paths, truth=truth, out=folder)

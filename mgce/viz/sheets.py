@@ -1,5 +1,6 @@
 """Contact sheets: the images themselves, with coloured borders."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -26,7 +27,8 @@ def sheet(
 ) -> None:
     """Tile i is centred on (i % columns, i // columns)."""
     gap = GAP * side // SIDE
-    rows, tile = max(rows, -(-len(images) // columns), 1), side + 2 * (BORDER * side // SIDE + gap)
+    rows = max(rows, math.ceil(len(images) / columns), 1)
+    tile = side + 2 * (BORDER * side // SIDE + gap)
     mosaic = Image.new("RGB", (columns * tile, rows * tile), "white")
     for i, (image, colour) in enumerate(zip(images, colours, strict=True)):
         mosaic.paste(framed(image, colour, side), (i % columns * tile + gap, i // columns * tile + gap))
@@ -43,7 +45,7 @@ def tag(ax: Axes, column: int, row: int, text: str, size: float) -> None:
 @styled
 def plot_page(rows: pd.DataFrame, source: Path, category: str, columns: int = 10) -> Plot:
     """Rows of assignments, numbered, for a review. It takes no ground truth."""
-    figure, ax = canvas(0.45 + max(-(-len(rows) // columns), 1) * 9.85 / columns)
+    figure, ax = canvas(0.45 + max(math.ceil(len(rows) / columns), 1) * 9.85 / columns)
     colours = {"labelled": LABELLED, "known": OLD, "new": NEW, "outlier": FAINT}
     sheet(ax, [source / path for path in rows.path], [colours[status] for status in rows.status], columns, side=96)
     for i, (status, confidence) in enumerate(zip(rows.status, rows.confidence, strict=True)):

@@ -74,7 +74,8 @@ class Plot(Figure):
     @styled
     def png(self, dpi: int = 100) -> bytes:
         """At the default, an inch is 100 pixels of a screen."""
-        self.savefig(buffer := BytesIO(), format="png", dpi=dpi)
+        buffer = BytesIO()
+        self.savefig(buffer, format="png", dpi=dpi)
         return buffer.getvalue()
 
     @styled

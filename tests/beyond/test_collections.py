@@ -11,11 +11,11 @@ from sklearn.metrics import adjusted_rand_score
 
 from mgce import MGCE, Config
 from mgce.beyond.balance import balance
-from mgce.beyond.confidence import overlap
+from mgce.beyond.confidence import Confidence, overlap
 from mgce.beyond.join import ABOVE_CHANCE, join
 from mgce.beyond.open_set import Familiarity
 from mgce.beyond.space import make_space
-from mgce.cluster.neighbours import unit
+from mgce.cluster.neighbours import Neighbours, nearest, unit
 from mgce.seams.clusterer import make_clusterer
 
 PLUS = {"recipe": "plus", "device": "cpu", "verbose": False, "report": False, "workers": 1}
@@ -95,6 +95,27 @@ def test_one_size_parts_a_double_category_and_joins_two_halves():
 def test_the_overlap_of_two_runs_on_paper():
     shared = overlap(np.array([0, 0, 0, 0, 1]), np.array([5, 6, 6, 6, 7]))
     assert shared == pytest.approx([1 / 4**0.5, *[3 / 12**0.5] * 3, 1])
+
+
+def test_confidence_on_paper():
+    """Two new categories of 60 images at right angles, and a new image at 30 degrees from the first."""
+    frozen, categories = np.repeat(np.eye(2, dtype=np.float32), 60, axis=0), np.repeat([0, 1], 60)
+    image = np.array([[3**0.5 / 2, 1 / 2]], np.float32)
+    table = Neighbours(np.array([[0, 1, 2, 60]]), np.full((1, 4), 0.9))  # three of its four neighbours vote for it
+    found = Confidence(frozen, categories, np.zeros(120, bool))(image, np.array([0]), table, np.array([0.5]))
+    logit = -3.8 + 2.2 * 3 / 4 + 2.5 * 0.5 + 4.7 * (3**0.5 - 1) / 2
+    assert found == pytest.approx([1 / (1 + np.exp(-logit))], abs=1e-3)
+
+
+def test_confidence_falls_where_only_training_holds_a_category_together():
+    x, truth = gaussians([30] * 6)
+    trained = nearest(unit(x), 21)  # in which every vote is unanimous
+
+    def with_frozen(frozen):
+        frozen = unit(frozen - frozen.mean(0))
+        return Confidence(frozen, truth, truth < 0)(frozen, truth, trained, np.ones(len(x)), own=True).mean()
+
+    assert with_frozen(np.random.default_rng(0).normal(size=x.shape)) < 0.65 < 0.95 < with_frozen(x)
 
 
 def test_confidence_is_low_where_one_label_is_all_the_evidence():

@@ -95,3 +95,11 @@ def test_the_manifest_tells_decisions_from_guesses(home, capsys):
     assert ((table.confidence != "") == (table.decided_by == "model")).all()
     assert main([*command[:3], str(home / "run/assignments.csv")]) == 1
     assert "is no earlier manifest" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("out", "manifest"), [("photos", "manifest.csv"), ("sorted", "run/assignments.csv")])
+def test_a_refused_export_writes_neither_the_folder_nor_the_manifest(home, out, manifest):
+    with pytest.raises((ValueError, FileExistsError)):
+        export(home / "run", home / out, home / manifest)
+    assert not (home / "manifest.csv").exists()
+    assert not (home / "sorted").exists()

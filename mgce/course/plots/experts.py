@@ -31,7 +31,8 @@ def plot_flow(data: Dataset, concepts: np.ndarray, ks: list[int]) -> Plot:
         sizes = table[name].value_counts()[place.groupby(table[name]).mean().sort_values().index]
         gap = 0.25 * len(table) / max(len(sizes) - 1, 1)
         tops[name] = (sizes + gap).cumsum() - sizes - gap
-        place, purity = table[name].map(tops[name]), pd.crosstab(concepts[r], data.truth, normalize="index").max(axis=1)
+        place = table[name].map(tops[name])
+        purity = pd.crosstab(concepts[r], data.truth, normalize="index").max(axis=1)
         names = {c: f"{text} {purity[c]:.0%}" for c, text in concept_names(data, concepts[r]).items()}
         names[-1] = "outliers"
         ax.vlines([x] * len(sizes), tops[name], tops[name] + sizes, color=EXPERTS[name], linewidth=9, zorder=3)

@@ -1,5 +1,6 @@
 """Semi-Infomap: graphs with their edges, the random walk, and the search for k."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -79,7 +80,7 @@ def plot_walk(xy: np.ndarray, graph: Graph, modules: np.ndarray, steps: int = 12
 
 @styled
 def plot_code_lengths(xy: np.ndarray, graph: Graph, partitions: dict[str, np.ndarray]) -> Plot:
-    figure, axes = canvas(4.6, 2, -(-len(partitions) // 2))
+    figure, axes = canvas(4.6, 2, math.ceil(len(partitions) / 2))
     for ax, (name, modules) in zip(axes.flat, partitions.items(), strict=False):
         _draw_graph(ax, xy, graph, modules, size=22)
         ax.set(aspect="equal", title=f"{name}: {code_length(graph, modules):.2f} bits a step")
@@ -129,9 +130,11 @@ def _draw_images(ax: Axes, xy: np.ndarray, images: Sequence[ImageLike], clusters
     """Thumbnails at points far from each other, so that the edges stay in sight."""
     low, span = xy.min(0), np.ptp(xy, axis=0)
     scaled = (xy - low) / span * [2, 1]
-    distance, (dx, dy) = np.linalg.norm(scaled - scaled[0], axis=1), span * [0.018, 0.034]
+    distance = np.linalg.norm(scaled - scaled[0], axis=1)
+    (dx, dy) = span * [0.018, 0.034]
     for _ in range(min(count, len(xy))):
-        x, y = xy[i := distance.argmax()]
+        i = distance.argmax()
+        x, y = xy[i]
         picture = framed(images[i], cluster_colours([clusters[i]])[0])
         ax.imshow(picture, extent=(x - dx, x + dx, y - dy, y + dy), aspect="auto", zorder=3)
         distance = np.minimum(distance, np.linalg.norm(scaled - scaled[i], axis=1))

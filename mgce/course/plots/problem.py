@@ -70,7 +70,8 @@ def plot_matching(data: Dataset, clusters: np.ndarray) -> Plot:
         ax.text(column, row, counts[row, column], ha="center", va="center", fontsize=8, color=ink, in_layout=False)
     ax.set_yticks(range(len(classes)), [short(data.classes[c]) for c in classes])
     for row, (c, tick) in enumerate(zip(classes, ax.get_yticklabels(), strict=True)):
-        tick.set_color(colour := OLD if c in truth[is_old] else NEW)
+        colour = OLD if c in truth[is_old] else NEW
+        tick.set_color(colour)
         if c in partner:
             ax.add_patch(Rectangle((order.index(partner[c]) - 0.47, row - 0.45), 0.94, 0.9, fc="none", ec=colour, lw=3))
     scores = "All {:.0%}, Old {:.0%}, New {:.0%}".format(*clustering_accuracy(truth, clusters, is_old))

@@ -20,7 +20,8 @@ def plot_temperature(data: Dataset, z: np.ndarray, image: int, tau: float) -> Pl
     classmates = others[data.truth[others] == data.truth[image]]
     others = pd.unique(np.r_[classmates[:3], others])[:127]  # a few for certain, however many classes there are
     others = others[np.argsort(-z[others] @ z[image])]
-    share, same = softmax(z[others] @ z[image] / tau), data.truth[others] == data.truth[image]
+    share = softmax(z[others] @ z[image] / tau)
+    same = data.truth[others] == data.truth[image]
     figure, ax = canvas(2.8)
     for rows, colour, name in ((same, INK, "its own class"), (~same, FAINT, "other classes")):
         label = f"{name}, {rows.sum()} images: {share[rows].sum():.0%} of the push"
