@@ -4,7 +4,7 @@ A *request* is a plain dict of the settings that the user gave. `resolve` fills 
 """
 
 import re
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -22,7 +22,7 @@ NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 # The defaults of Config are the `mgce` recipe; the others list where they depart from it.
-_AS_PUBLISHED = {"lr_warmup": 0, "k_search": "literal"}
+_AS_PUBLISHED = {"lr_warmup": 0, "k_search": "literal", "recluster_every": 1}
 RECIPES: dict[str, dict[str, Any]] = {
     "mgce": {},
     "paper": {
@@ -74,6 +74,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     **{name: {"lam": 0.35, "threshold": 0.6} for name in FINE_GRAINED},
     **{name: {"lam": 0.1, "threshold": 0.5} for name in GENERIC},
 }
+CLUSTERINGS_ON_A_CARD = 50  # A card waits for Infomap, so a longer run than this clusters about this many times
 # On your own images, plus fits its epochs and views to their number.
 FEWEST_STEPS, MOST_STEPS = 100, {"cpu": 3_000, "cuda": 20_000}
 MOST_EPOCHS, MOST_CROPS = 20, 100_000  # that a small set is raised to; that a bank holds, beyond two views
@@ -106,7 +107,7 @@ class Config:
     epochs: Whole = 12
     """Passes over the images (up to 200 on a GPU). 0 clusters the frozen features."""
     recluster_every: Count = 1
-    """Epochs between two runs of Semi-Infomap. The memory is rebuilt in every epoch regardless."""
+    """Epochs between two runs of Semi-Infomap (on a GPU, 1 for each 50 epochs). The memory is rebuilt in each."""
     seed: Annotated[int, Field(ge=0, lt=2**31 - 1)] = 0
     """Seeds the heads, the batches and Infomap."""
     n_categories: Count | None = None
@@ -310,18 +311,21 @@ FIELDS = Config.__pydantic_fields__  # type: ignore[attr-defined]
 DEFAULTS: Settings = {name: field.default for name, field in FIELDS.items()}
 
 
-def resolve(request: Settings, n_images: int | None = None) -> Config:
+def resolve(request: Settings, n_images: int | None = None, card: Settings | None = None) -> Config:
     """The config of a run on this machine: the device's defaults, then the preset, the recipe and the request.
 
-    Without `n_images`, the budget is that of a data set of the usual size.
+    Without `n_images`, the budget is that of a data set of the usual size. `card` has the defaults of another
+    machine's GPU, to plan a run for that.
     """
     machine = settle(request)
-    device = machine["device"]
-    budget = card_defaults(device, n_images) if n_images else card_defaults(device)
-    config = checked(budget | implied_by(request) | request | machine)
+    card = card or card_defaults(machine["device"], n_images)
+    chosen = implied_by(request) | request
+    config = checked(card | chosen | machine)
     if n_images and config.recipe == "plus" and config.preset is None:
-        sized = {name: value for name, value in sized_budget(config, n_images).items() if name not in request}
-        return checked(as_settings(config) | sized)
+        sized = sized_budget(config, n_images, on_card=bool(card))
+        config = replace(config, **{name: value for name, value in sized.items() if name not in request})
+    if card and "recluster_every" not in chosen:
+        config = replace(config, recluster_every=max(config.epochs // CLUSTERINGS_ON_A_CARD, 1))
     return config
 
 
@@ -345,11 +349,11 @@ def implied_by(request: Settings) -> Settings:
     return values
 
 
-def sized_budget(config: Config, n_images: int) -> Settings:
+def sized_budget(config: Config, n_images: int, on_card: bool) -> Settings:
     """More epochs for a small set of images, and fewer epochs and views for a large one."""
     steps_per_epoch = max(n_images // config.batch_size, 1)
     fewest = min(FEWEST_STEPS // steps_per_epoch, MOST_EPOCHS)
-    most = max(MOST_STEPS[config.device.partition(":")[0]] // steps_per_epoch, 2)
+    most = max(MOST_STEPS["cuda" if on_card else "cpu"] // steps_per_epoch, 2)
     return {
         "epochs": min(max(config.epochs, fewest), most),
         "views": min(config.views, max(MOST_CROPS // n_images, 2)),

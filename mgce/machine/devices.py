@@ -55,12 +55,13 @@ def has_bfloat16(device: str) -> bool:
     return torch.cuda.get_device_capability(device)[0] >= 8
 
 
-def card_defaults(device: str, n_images: int = _USUAL_IMAGES) -> dict[str, Any]:
+def card_defaults(device: str, n_images: int | None = None) -> dict[str, Any]:
     """GPU_DEFAULTS, cut until the bank fits on the card. Each view is still seen in 25 epochs. None on a CPU."""
     if device == "cpu":
         return {}
     import torch
 
+    n_images = n_images or _USUAL_IMAGES
     room = _BANK_SHARE * torch.cuda.get_device_properties(device).total_memory
     backbone = "dinov2-base" if 2 * n_images * _VIEW_BYTES["dinov2-base"] <= room else "dinov2-small"
     views = min(max(int(room / (n_images * _VIEW_BYTES[backbone])), 2), GPU_DEFAULTS["views"])

@@ -189,12 +189,9 @@ class Plan:
             request["n_categories"] = n_classes
         if "features" in variant:
             request |= {"epochs": 0, "graph_on": "backbone"}
-        if self.remote_gpu:  # as `resolve` would on that machine, where the preset beats a GPU's defaults
-            by_preset = PRESETS.get(str(preset), {})
-            request = {name: value for name, value in GPU_DEFAULTS.items() if name not in by_preset} | request
         if self.remote:  # only to plan with: `arguments` passes the device on as it was given
             request["device"] = "cpu"
-        return resolve(request, n_images)
+        return resolve(request, n_images, card=GPU_DEFAULTS if self.remote_gpu else None)
 
     def entry(self, job: Job) -> Entry | None:
         """The job's line in the ledger, if that has all that is wanted of it."""

@@ -16,7 +16,9 @@ from mgce.cluster import communities, neighbours
 from mgce.machine import devices
 from mgce.machine.memory import tidy_memory
 from mgce.machine.progress import WATCHER, bar, say
+from mgce.runs.key import run_settings
 from mgce.step import Step
+from mgce.studies.plan import Plan
 
 CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90a", "sm_100", "sm_120", "compute_120"]
 CARDS = {  # compute capability, bytes
@@ -98,6 +100,37 @@ def test_defaults_fit_the_number_of_images(plug, card, n_images, backbone, views
     plug(card)
     defaults = devices.card_defaults("cuda", n_images)
     assert (defaults["backbone"], defaults["views"]) == (backbone, views)
+
+
+@pytest.mark.parametrize(
+    ("settings", "every"),
+    [
+        ({}, 4),
+        ({"epochs": 100}, 2),
+        ({"epochs": 99}, 1),
+        ({"preset": "demo"}, 1),
+        ({"recipe": "plus"}, 1),
+        ({"recipe": "paper"}, 1),
+        ({"recipe": "authors"}, 1),
+        ({"recluster_every": 1}, 1),
+        ({"device": "cpu", "epochs": 200}, 1),
+    ],
+)
+def test_only_a_long_run_on_a_card_clusters_less_often(plug, settings, every):
+    plug("H100")
+    assert resolved(**settings).recluster_every == every
+
+
+@pytest.mark.parametrize("variant", [{}, {"recipe": "plus"}, {"recipe": "authors"}, {"epochs": 30}])
+@pytest.mark.parametrize("dataset", ["cub", "demo", "my-folder"])
+def test_a_run_for_a_clusters_card_is_planned_as_on_that_card(plug, tmp_path, dataset, variant):
+    def planned(**where):
+        return run_settings(Plan([], [], None, tmp_path, **where).config(dataset, variant, 0, 200, 6000))
+
+    plug()
+    from_a_login_node = planned(remote_gpu=True)
+    plug("H100")
+    assert from_a_login_node == planned()
 
 
 def test_on_a_mac_the_trunk_alone_takes_the_gpu(plug, monkeypatch, tiny, photos, fitted, empty_cache):

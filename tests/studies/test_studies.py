@@ -13,7 +13,6 @@ import pytest
 
 from mgce import load_dataset, reproduce
 from mgce.cli import main
-from mgce.machine import devices
 from mgce.studies import batch, execute
 from mgce.studies.batch import local_slots
 from mgce.studies.catalogue import STUDIES, Study
@@ -54,13 +53,13 @@ def test_a_config_that_studies_share_is_one_run(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_quick_paper_means_the_same_runs_whatever_the_devices_defaults(tmp_path, monkeypatch):
+def test_quick_paper_means_the_same_runs_whatever_the_devices_defaults(tmp_path):
     def keys(**options):
         return set(plan(["main", "components"], tmp_path, per_class=10, quick_paper=True, **options).jobs)
 
     on_cpu = keys()
-    monkeypatch.setitem(devices.GPU_DEFAULTS, "recluster_every", 5)
     assert keys(remote_gpu=True) == on_cpu
+    assert keys(remote_gpu=True, epochs=200) == keys(epochs=200)
     assert keys(epochs=3) != on_cpu  # a flag beats it
     quick = plan(["splits"], tmp_path, quick_paper=True)
     assert [quick.config(name, {}, 0, 1).k for name in ("cub", "cars", "aircraft")] == [14, 15, "auto"]
