@@ -17,12 +17,12 @@ STRONGEST_PULL = 0.2  # of cosine, so that a category that lies well apart keeps
 
 def balance(x: np.ndarray, y: np.ndarray, categories: np.ndarray, count: int) -> np.ndarray:
     """About `count` categories of about one size. x [N, D], categories [N], where an outlier stays one -> [N]"""
-    placed = categories >= 0
-    x, y = x[placed], y[placed]
+    assigned = categories >= 0
+    x, y = x[assigned], y[assigned]
     result = categories.copy()
     if (y < 0).any():
-        pieces = split_largest(x, y, categories[placed], count)
-        result[placed] = soft_kmeans(x, y, merge_cheapest(x, y, pieces, count))
+        pieces = split_largest(x, y, categories[assigned], count)
+        result[assigned] = soft_kmeans(x, y, merge_cheapest(x, y, pieces, count))
     return result
 
 

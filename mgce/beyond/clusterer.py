@@ -18,7 +18,7 @@ from mgce.beyond.hidden_k import SMALLEST_K, k_from_labels, lower_k
 from mgce.beyond.placer import PlusPlacer, stored_metric
 from mgce.beyond.polish import polish, renumber
 from mgce.beyond.positives import draw_positives
-from mgce.beyond.rule import Rule, apply_rule, choose_rule, exactly
+from mgce.beyond.rule import Rule, apply_rule, choose_rule, join_or_split_to
 from mgce.beyond.space import Space, anchor, fit_metric, label_agreement, make_space
 from mgce.cluster.choose_k import LARGEST_K
 from mgce.cluster.communities import by_size
@@ -29,7 +29,7 @@ from mgce.inference import Partition, count_categories, find_categories
 from mgce.seams.clusterer import Clusterer
 from mgce.seams.placer import Description, Placement
 
-GRANULARITY = {"coarse": 0.6, "fine": 1.6}  # multiples of the number of new categories
+COARSE, FINE = 0.6, 1.6  # these granularities, as multiples of the number of new categories
 
 
 class Plus(Clusterer):
@@ -68,7 +68,7 @@ class Plus(Clusterer):
         if config.polish:
             concepts = self._refined(spaces * (len(ks) // len(spaces)), concepts, k)
         first = spaces[0]._replace(table=spaces[0].table.first(ks[0]))
-        return Clustering(np.stack(concepts)[:, self.duplicates.of], first, modules[0])
+        return Clustering(np.stack(concepts)[:, self.duplicates.group_of], first, modules[0])
 
     def partners(self, concepts: np.ndarray, epoch: int) -> np.ndarray:
         if not self.config.mates:
@@ -77,37 +77,47 @@ class Plus(Clusterer):
 
     def categories(self, clustering: Clustering) -> Partition:
         config, space, y = self.config, clustering.space, self.duplicates.y
-        group_of = self.duplicates.of
-        if not config.polish and (self._count or not (config.join or config.balance)):
-            paper = find_categories(clustering, y, replace(config, n_categories=self._count))
+        group_of = self.duplicates.group_of
+        has_rule = config.join or config.balance
+        if not config.polish and (self._given_count or not has_rule):  # nothing is left but the paper's inference
+            paper = find_categories(clustering, y, replace(config, n_categories=self._given_count))
             return Partition(paper.clusters[group_of], paper.categories[group_of], paper.n_categories)
 
         clusters, rule = self._clusters_and_rule(clustering)
-        if self._count and config.join and rule.is_long_tail and clusters.max() < 1.5 * self._count:
-            # Splitting up to K would cut the large classes. Joining small pieces down to K finds the rare ones.
-            (modules,) = semi_infomap_each([space], [SMALLEST_K], y, config)
-            clusters = by_size(modules, config.min_size)
-        found = self._sorted(space, clusters, rule)
-        if not self._count:
+        if self._given_count:
+            has_few_clusters = clusters.max() < 1.5 * self._given_count
+            if config.join and rule.is_long_tail and has_few_clusters:
+                # Splitting up to K would cut the large classes. Joining small pieces down to K finds the rare ones.
+                (modules,) = semi_infomap_each([space], [SMALLEST_K], y, config)
+                clusters = by_size(modules, config.min_size)
+            found = self._with_count_given(space, clusters, rule, self._given_count)
+        else:
+            found = self._with_count_unknown(space, clusters, rule)
             if config.doubt:
                 found = open_set.reject_unfamiliar(space, y, found, self.p_values, config.min_size)
-            # A large duplicate group, of blank frames say, is a category and no outlier.
-            is_crowd = (found < 0) & (np.bincount(group_of) >= config.min_size)
-            found = np.where(is_crowd, found.max() + is_crowd.cumsum(), found)
+            # A large duplicate group, of blank frames say, is no outlier. Each gets the next unused number.
+            is_large = (found < 0) & (np.bincount(group_of) >= config.min_size)
+            found = np.where(is_large, found.max() + is_large.cumsum(), found)
         return Partition(clusters[group_of], renumber(found[group_of], y), count_categories(found))
 
     def describe(self, clustering: Clustering, categories: np.ndarray) -> Description:
         config, space, duplicates = self.config, clustering.space, self.duplicates
-        y, group_of = duplicates.y, duplicates.of
+        y, group_of = duplicates.y, duplicates.group_of
         found = categories[duplicates.first]  # [V]
         frozen_metric = fit_metric(self.frozen_vectors, y, config)
-        frozen = frozen_metric.whiten(self.frozen_vectors)
+        whitened = frozen_metric.whiten(self.frozen_vectors)
 
         # How far each image's category comes back at the other experts' k.
         _, rule = self._clusters_and_rule(clustering)
-        others = [self._sorted(space, concepts[duplicates.first], rule) for concepts in clustering.concepts[1:]]
+        others = []
+        for concepts in clustering.concepts[1:, duplicates.first]:
+            if self._given_count:
+                others.append(self._with_count_given(space, concepts, rule, self._given_count))
+            else:
+                others.append(self._with_count_unknown(space, concepts, rule))
         agreement = np.mean([overlap(found, other) for other in others or [found]], 0)
-        confidence = Confidence(frozen, found, y >= 0)(frozen, found, space.unsmoothed_table, agreement, own=True)
+        judge = Confidence(whitened, found, y >= 0)
+        confidence = judge(whitened, found, space.unsmoothed_table, agreement, are_members=True)
 
         placement = Placement(categories, confidence[group_of])
         per_image = {"vectors": space.unsmoothed[group_of].astype(np.float16), "agreement": agreement[group_of]}
@@ -118,7 +128,7 @@ class Plus(Clusterer):
             per_image |= {"voices": group_of, "groups": duplicates.shown}
             arrays["radius"] = np.array([duplicates.radius])
         if config.doubt:
-            novelty = open_set.Novelty(frozen, y >= 0, found >= 0).of_members()
+            novelty = open_set.Novelty(whitened, y >= 0, found >= 0).of_members()
             placement = placement._replace(novelty=novelty[group_of])
             per_image["fitted_categories"] = categories.copy()
             arrays["familiar"] = np.array([open_set.familiarity_threshold(self.frozen_vectors, y, found, config)])
@@ -147,7 +157,7 @@ class Plus(Clusterer):
         return x if self.uses_training else frozen
 
     @cached_property
-    def _count(self) -> int | None:
+    def _given_count(self) -> int | None:
         """K, if it is given, as far as there are images that are no duplicates of each other."""
         if self.config.n_categories is None:
             return None
@@ -165,22 +175,25 @@ class Plus(Clusterer):
         k = space.table.ids.shape[1] + 1
         return clusters, choose_rule(space, y, self._pieces(space, clusters), k, config)
 
-    def _sorted(self, space: Space, clusters: np.ndarray, rule: Rule) -> np.ndarray:
-        """Infomap's clusters [V] -> categories [V], as many as K, or else the rule and the granularity, ask for."""
-        config, y, count = self.config, self.duplicates.y, self._count
+    def _with_count_given(self, space: Space, clusters: np.ndarray, rule: Rule, count: int) -> np.ndarray:
+        """Infomap's clusters [V] -> exactly `count` categories [V]"""
+        y = self.duplicates.y
         pieces = self._pieces(space, clusters)
-        if count and rule.n_categories:
-            return exactly(space, y, balance(space.vectors, y, pieces, count), rule, count)
-        if count and config.join and pieces.max() >= count:
-            return exactly(space, y, pieces, rule, count)
-        if count:
-            return polish(space, y, clusters, count)
+        if rule.n_categories:  # they have one size
+            return join_or_split_to(space, y, balance(space.vectors, y, pieces, count), rule, count)
+        if self.config.join and pieces.max() >= count:  # there are pieces to spare
+            return join_or_split_to(space, y, pieces, rule, count)
+        return polish(space, y, clusters, count)
 
+    def _with_count_unknown(self, space: Space, clusters: np.ndarray, rule: Rule) -> np.ndarray:
+        """Infomap's clusters [V] -> categories [V], as many as the rule and the granularity ask for."""
+        config, y = self.config, self.duplicates.y
+        pieces = self._pieces(space, clusters)
         categories = apply_rule(space, y, pieces, rule, config)
         n_known = y.max() + 1
         n_new = categories.max() + 1 - n_known
         if config.granularity == "fine":
-            return exactly(space, y, pieces, rule, n_known + int(np.ceil(max(n_new, 1) * GRANULARITY["fine"])))
+            return join_or_split_to(space, y, pieces, rule, n_known + int(np.ceil(max(n_new, 1) * FINE)))
         if config.granularity == "coarse" and n_new > 1:
-            return exactly(space, y, categories, rule, n_known + int(n_new * GRANULARITY["coarse"]))
+            return join_or_split_to(space, y, categories, rule, n_known + int(n_new * COARSE))
         return categories

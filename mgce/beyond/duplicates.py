@@ -26,7 +26,7 @@ _FEWEST_GROUPS = 20
 class Duplicates(NamedTuple):
     """The V groups of N images. An image without a duplicate is a group of its own."""
 
-    of: np.ndarray  # [N] each image's group, numbered in the order of their first images
+    group_of: np.ndarray  # [N] each image's group, numbered in the order of their first images
     y: np.ndarray  # [V] a group has the label of any of its images
     shown: np.ndarray  # [N] as the table shows them: by falling size, whatever the labels, and -1 for a lone image
     radius: float
@@ -34,10 +34,10 @@ class Duplicates(NamedTuple):
     @property
     def first(self) -> np.ndarray:
         """[V] the row of each group's first image."""
-        return np.unique(self.of, return_index=True)[1]
+        return np.unique(self.group_of, return_index=True)[1]
 
     def pool(self, x: np.ndarray) -> np.ndarray:
-        return pool(x, self.of)
+        return pool(x, self.group_of)
 
 
 def pool(x: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -50,18 +50,19 @@ def find_duplicates(x: np.ndarray, y: np.ndarray, config: Config) -> Duplicates:
     groups, radius = _groups(x, y, config) if config.duplicates else (np.arange(len(y)), -1.0)
     label_of_group = np.full(len(y), -1)
     np.maximum.at(label_of_group, groups, y)
-    labels = np.where(y >= 0, y, label_of_group[groups])
-    of, pairs = pd.MultiIndex.from_arrays([groups, labels]).factorize()
+    labels = np.where(y >= 0, y, label_of_group[groups])  # of several labels in a group, the highest
+    # Each distinct pair of a group and a label is a group.
+    group_of, pairs = pd.MultiIndex.from_arrays([groups, labels]).factorize()
     if len(pairs) < 2:  # nothing but copies of one image
         return Duplicates(np.arange(len(y)), y, by_size(groups, 2), radius)
-    return Duplicates(of, pairs.get_level_values(1).to_numpy(copy=True), by_size(groups, 2), radius)
+    return Duplicates(group_of, pairs.get_level_values(1).to_numpy(copy=True), by_size(groups, 2), radius)
 
 
 def _groups(x: np.ndarray, y: np.ndarray, config: Config) -> tuple[np.ndarray, float]:
     """[N] chains of images within a radius of each other, and that radius."""
     ids, cosine = nearest(x, _LONGEST_BURST + 1, config.device, config.search)
-    alike = min(float(np.median(1 - cosine[:, -1])), _class_diameter(x, y))
-    radius = float(np.clip(_SHARE * alike, _SAME, _FARTHEST))
+    lookalike_distance = min(float(np.median(1 - cosine[:, -1])), _class_diameter(x, y))
+    radius = float(np.clip(_SHARE * lookalike_distance, _SAME, _FARTHEST))
     copies = components(ids, 1 - cosine <= _SAME)
     groups = components(ids, 1 - cosine <= radius)
     wide = components(ids, 1 - cosine <= _GAP * radius)
@@ -71,13 +72,14 @@ def _groups(x: np.ndarray, y: np.ndarray, config: Config) -> tuple[np.ndarray, f
         return copies, _SAME  # these are tight classes, and no bursts
     # A long chain is a burst only if a gap surrounds it. Otherwise it is the core of a tight class.
     sizes = np.bincount(groups)[groups]
-    is_core = (np.bincount(wide)[wide] > sizes) & (sizes >= config.min_size)
-    groups = np.where(is_core, len(x) + copies, groups)  # a core falls apart into its exact copies
+    has_gap = np.bincount(wide)[wide] == sizes  # a wider radius adds nothing to it
+    is_core = ~has_gap & (sizes >= config.min_size)
+    groups = np.where(is_core, len(x) + copies, groups)  # a core falls into its exact copies, numbered apart
     return np.unique(groups, return_inverse=True)[1], radius
 
 
 def _class_diameter(x: np.ndarray, y: np.ndarray) -> float:
-    """How far apart labelled classmates can be. Infinite if there are none."""
+    """The distance to their class's first label within which nine labels in ten lie. Infinite without classmates."""
     classes = np.flatnonzero(np.bincount(y[y >= 0]) > 1)
     labelled = np.flatnonzero(np.isin(y, classes))
     if not len(labelled):
@@ -88,7 +90,7 @@ def _class_diameter(x: np.ndarray, y: np.ndarray) -> float:
 
 
 def _could_form_categories(x: np.ndarray, config: Config) -> bool:
-    """Whether, among these groups [V, D], the nearest other is much nearer than any other."""
+    """Whether, among these groups [V, D], the nearest other is nearer than among random directions."""
     if len(x) < _FEWEST_GROUPS:
         return False
     centred = normalise(x - x.mean(0))

@@ -1,4 +1,4 @@
-"""The choice of k. The best k is a little over half of a class's images, so this file estimates that number.
+"""The choice of k. The best k is about half of a class's images, so this file estimates that number.
 
 It is read from ranks, not searched for among clusterings, so other labels of the same classes give nearly the same k.
 """
@@ -12,7 +12,7 @@ from mgce.cluster.communities import by_size
 from mgce.config import Config
 from mgce.experts import semi_infomap_each
 
-SIZE_OVER_K = 1.5  # Infomap cuts a large class into pieces of 2k or more, so smaller categories are whole classes
+SIZE_OVER_K = 1.5  # a typical piece under this many k is a whole class, so k is too large
 SMALLEST_K = 6
 ALWAYS_ALLOWED = 24  # above this k, the limit of Algorithm 1's guard holds here too
 FOLDS = 4
@@ -50,7 +50,7 @@ def k_from_labels(x: np.ndarray, y: np.ndarray, config: Config) -> int:
     guard = max(largest_k(len(y), max(y.max() + 1, 1)), ALWAYS_ALLOWED)
     limit = min(guard, affordable_k(len(y)), max(len(y) // 3, 2))
     ranks = classmate_ranks(x, y, config)
-    if not len(ranks):
+    if not len(ranks):  # each class has one label, or there is none
         return limit if y.max() >= 0 else min(limit, UNGUIDED_K)
     class_size = 3 * np.quantile(ranks, 1 / 3)
     return min(max(round(class_size / 2), SMALLEST_K), limit)
@@ -69,5 +69,5 @@ def lower_k(space: Space, y: np.ndarray, k: int, config: Config) -> int:
 
 def typical_size(categories: np.ndarray) -> float:
     """The median, over the images, of the size of their category."""
-    placed = categories[categories >= 0]
-    return float(np.median(np.bincount(placed)[placed])) if len(placed) else 0
+    assigned = categories[categories >= 0]
+    return float(np.median(np.bincount(assigned)[assigned])) if len(assigned) else 0

@@ -30,16 +30,16 @@ class Affinity:
         self.centres = normalise(self.sums)
         targets = categories[space.unsmoothed_table.ids[:, :LINKS]]
         sources = np.broadcast_to(categories[:, None], targets.shape)
-        placed = (sources >= 0) & (targets >= 0)
+        assigned = (sources >= 0) & (targets >= 0)
         self.links = np.zeros((count, count), np.float32)
-        np.add.at(self.links, (sources[placed], targets[placed]), 1 / LINKS)
-        self.stray_rate = (self.links.sum() - self.links.trace()) / self.sizes.sum() ** 2  # per pair of images
+        np.add.at(self.links, (sources[assigned], targets[assigned]), 1 / LINKS)
+        self.links_by_chance = (self.links.sum() - self.links.trace()) / self.sizes.sum() ** 2  # per pair of images
 
     def of(self, category: int) -> np.ndarray:
         """[count] its affinity to each category, and -inf where they may not join."""
         mutual = np.minimum(self.links[category], self.links[:, category])
         pairs = (self.sizes[category] * self.sizes).clip(1)
-        needed = np.maximum(self.least_links * np.sqrt(pairs), ABOVE_CHANCE * self.stray_rate * pairs)
+        needed = np.maximum(self.least_links * np.sqrt(pairs), ABOVE_CHANCE * self.links_by_chance * pairs)
         affinity = np.maximum(mutual / needed, self.centres @ self.centres[category] / SAME_CENTRE)
         affinity[self.sizes == 0] = affinity[category] = -np.inf
         if category < self.n_known:
@@ -64,7 +64,7 @@ def join(
         return categories
     affinity = Affinity(space, categories, y.max() + 1, least_links)
     table = np.stack([affinity.of(piece) for piece in range(n_pieces)])
-    partner = table.argmax(1)  # of each piece. It is kept, so that a merge need not search the whole table
+    partner = table.argmax(1)  # of each piece. It saves searching the whole table for each merge
     pieces = np.arange(n_pieces)
     for _ in range(n_pieces - (count or 1)):
         best = table[pieces, partner]
@@ -76,6 +76,7 @@ def join(
         affinity.merge(kept, gone)
         table[kept] = table[:, kept] = affinity.of(kept)
         table[gone] = table[:, gone] = -np.inf
+        # The table is symmetric, so an affinity that has risen is found from the row of `kept`.
         stale = (np.isin(partner, (kept, gone)) & (best > -np.inf)) | (pieces == kept)
         partner[stale] = table[stale].argmax(1)
     return renumber(categories, y)

@@ -19,6 +19,7 @@ from mgce.config import Config
 
 REJECTED = 0.11  # share of the held-out images that fall below the threshold of familiarity
 HIGHEST_P, FALSE_DISCOVERY_RATE = 0.15, 0.75  # of the images that are suspected of not belonging to a known class
+OUTLIER_P = 0.055  # below which a suspect that finds no new category is an outlier
 WELL_LABELLED = 1 / 3  # share of the images with a label, from which the labels show all that a class looks like
 NEAREST = 3
 FOLDS, MOST_QUERIES = 5, 2000
@@ -31,19 +32,19 @@ class Novelty:
     image of a new category lies between.
     """
 
-    def __init__(self, vectors: np.ndarray, labelled: np.ndarray, placed: np.ndarray) -> None:
-        self.vectors, self.labelled, self.placed = vectors, labelled, placed
+    def __init__(self, vectors: np.ndarray, labelled: np.ndarray, assigned: np.ndarray) -> None:
+        self.vectors, self.labelled, self.assigned = vectors, labelled, assigned
         self.labelled_vectors = vectors[labelled]
-        self.guessed_vectors = vectors[placed & ~labelled]
+        self.guessed_vectors = vectors[assigned & ~labelled]
 
     def __call__(self, x: np.ndarray, are_members: bool = False) -> np.ndarray:
         # [N, NEAREST + 1] each, the nearest first
         to_labelled = nearest_among(x, self.labelled_vectors, NEAREST + 1).cosine
         to_guessed = nearest_among(x, self.guessed_vectors, NEAREST + 1).cosine
-        to_placed = -np.sort(-np.hstack([to_labelled, to_guessed]))[:, : NEAREST + 1]
+        to_assigned = -np.sort(-np.hstack([to_labelled, to_guessed]))[:, : NEAREST + 1]
 
         similarities = []
-        for cosine, members in ((to_labelled, self.labelled), (to_placed, self.placed)):
+        for cosine, members in ((to_labelled, self.labelled), (to_assigned, self.assigned)):
             if not cosine.size:
                 continue
             similarity = cosine[:, :NEAREST].mean(1)
@@ -64,25 +65,26 @@ class Familiarity:
         sizes = np.bincount(categories[categories >= 0], minlength=2)
         mean = means(x, categories, len(sizes)).astype(np.float32)
         self.centres = normalise(mean)
-        self.tightness = (sizes * np.square(mean).sum(1) - 1).clip(0) / (sizes - 1).clip(1)  # the mean cosine within
+        # The mean cosine of two members. Among n unit vectors that is (n |mean|² - 1) / (n - 1).
+        self.tightness = (sizes * np.square(mean).sum(1) - 1).clip(0) / (sizes - 1).clip(1)
 
     def __call__(self, x: np.ndarray, without: np.ndarray | None = None) -> np.ndarray:
-        """[N] the cosine to its two nearest there, plus the lead over the next category, less half the tightness.
+        """[N] the cosine to the two nearest members, plus the lead over the next category, less half the tightness.
 
-        Each image may be tried `without` [N] one of the categories.
+        Each image may be tried `without` [N] one of the categories, which then counts as unrelated to it.
         """
         to_centres = x @ self.centres.T
         if without is not None:
             to_centres[np.arange(len(x)), without] = 0
         nearest = to_centres.argmax(1)
-        second, first = np.sort(to_centres, 1)[:, -2:].T
-        within = np.zeros(len(x))
+        to_next, to_nearest = np.sort(to_centres, 1)[:, -2:].T
+        to_members = np.zeros(len(x))
         for category in np.unique(nearest):
             rows = nearest == category
             members = self.x[self.categories == category]
             if len(members):
-                within[rows] = nearest_among(x[rows], members, 2).cosine.mean(1)
-        return within + first - second - self.tightness[nearest] / 2
+                to_members[rows] = nearest_among(x[rows], members, 2).cosine.mean(1)
+        return to_members + to_nearest - to_next - self.tightness[nearest] / 2
 
 
 def familiarity_threshold(frozen: np.ndarray, y: np.ndarray, categories: np.ndarray, config: Config) -> float:
@@ -91,7 +93,7 @@ def familiarity_threshold(frozen: np.ndarray, y: np.ndarray, categories: np.ndar
     for x, held in _held_out(frozen, y, categories >= 0, config):
         familiarity = Familiarity(x, np.where(held, -1, categories))
         rows = np.flatnonzero(held)[:MOST_QUERIES]
-        rows = rows[categories[rows] < len(familiarity.centres)]
+        rows = rows[categories[rows] < len(familiarity.centres)]  # the last ones may be wholly held out
         as_members += familiarity(x[rows]).tolist()
         as_impostors += familiarity(x[rows], without=categories[rows]).tolist()
     if not as_members:
@@ -103,32 +105,33 @@ def familiarity_threshold(frozen: np.ndarray, y: np.ndarray, categories: np.ndar
 
 
 def p_values(frozen: np.ndarray, y: np.ndarray, config: Config) -> np.ndarray:
-    """[V] the share of the labelled images that, held out, fit a known class as badly as this image does.
+    """[V] conformal p-values: the share of the labelled images that, held out, score as low as this image does.
 
-    Images of an unseen class come in groups. So an image's fit is worse if it is near other unlabelled images, and
-    if their fit is bad too.
+    The score is its familiarity. Images of an unseen class come in groups, so the score is lower if the image is near
+    other unlabelled ones, and if their scores are low too.
     """
     if (y >= 0).mean() < WELL_LABELLED or (y < 0).sum() <= NEAREST:
         return np.ones(len(y))
-    fits = np.zeros(len(y))  # an unlabelled image's mean over the folds
-    leads = np.zeros(len(y))
-    held_out_fits = []
+    scores = np.zeros(len(y))  # an unlabelled image's mean over the folds
+    above_midpoint = np.zeros(len(y))
+    held_out_scores = []
     for x, held in _held_out(frozen, y, y >= 0, config):
-        tried = held | (y < 0)
-        familiarity = Familiarity(x, np.where(held, -1, y))
-        familiar = familiarity(x[tried])
-        ids, cosine = nearest_among(x[tried], x[tried], NEAREST)  # the first of each is itself
-        fit = familiar - cosine[:, 1:].mean(1)
-        fit += fit[ids[:, 1:]].mean(1)
-        fits[tried] += fit / FOLDS
-        held_out_fits += fit[held[tried]].tolist()
+        queries = held | (y < 0)
+        familiarity_of = Familiarity(x, np.where(held, -1, y))
+        familiarity = familiarity_of(x[queries])
+        ids, cosine = nearest_among(x[queries], x[queries], NEAREST)  # the first of each is itself
+        score = familiarity - cosine[:, 1:].mean(1)
+        score += score[ids[:, 1:]].mean(1)
+        scores[queries] += score / FOLDS
+        held_out_scores += score[held[queries]].tolist()
 
         # An image that is nearer in familiarity to the median member than to the best impostors is never rejected.
-        members = familiar[held[tried]]
-        impostors = familiarity(x[held], without=y[held].clip(max=len(familiarity.centres) - 1))
-        leads[tried] += familiar - (np.median(members) + np.quantile(impostors, 0.95)) / 2
-    n_worse = np.searchsorted(np.sort(held_out_fits), fits)
-    return np.where(leads > 0, 1, (n_worse + 1) / (len(held_out_fits) + 1))
+        members = familiarity[held[queries]]
+        impostors = familiarity_of(x[held], without=y[held].clip(max=len(familiarity_of.centres) - 1))
+        midpoint = (np.median(members) + np.quantile(impostors, 0.95)) / 2
+        above_midpoint[queries] += familiarity - midpoint
+    n_lower = np.searchsorted(np.sort(held_out_scores), scores)
+    return np.where(above_midpoint > 0, 1, (n_lower + 1) / (len(held_out_scores) + 1))
 
 
 def reject_unfamiliar(space: Space, y: np.ndarray, categories: np.ndarray, p: np.ndarray, min_size: int) -> np.ndarray:
@@ -148,9 +151,9 @@ def reject_unfamiliar(space: Space, y: np.ndarray, categories: np.ndarray, p: np
     chains = components(ids, suspect[:, None] & suspect[ids])
     groups = by_size(np.where(suspect, chains, -1), min_size=2)
     found = np.where(groups >= 0, categories.max() + 1 + groups, categories)
-    placed = categories >= 0
-    found[placed] = settle(space.vectors[placed], y[placed], found[placed])
-    return np.where(suspect & (found < n_known) & (p < REJECTED / 2), -1, found)
+    assigned = categories >= 0
+    found[assigned] = settle(space.vectors[assigned], y[assigned], found[assigned])
+    return np.where(suspect & (found < n_known) & (p < OUTLIER_P), -1, found)
 
 
 def _held_out(x: np.ndarray, y: np.ndarray, among: np.ndarray, config: Config) -> Iterator[tuple[np.ndarray, ...]]:

@@ -12,7 +12,11 @@ from mgce.seams.placer import Placement, Placer, Stored
 
 
 class PlusPlacer(Placer):
-    """As in the run, each duplicate group has one vote. The arrays keep the names that they are stored under."""
+    """As in the run, each duplicate group has one vote. The arrays keep the names that they are stored under.
+
+    voices: each image's duplicate group. groups: its number in the table. radius: of a duplicate group.
+    bar: the threshold of isolation. familiar: the threshold of familiarity.
+    """
 
     def __init__(self, stored: Stored, config: Config) -> None:
         arrays = stored.arrays

@@ -3,9 +3,6 @@
 Categories are numbered as in cluster/naming.py: the L known classes, then the new ones; -1 is an outlier.
 """
 
-from functools import cache
-from operator import itemgetter
-
 import numpy as np
 from sklearn.metrics import pairwise_distances_argmin
 from sklearn.utils.extmath import randomized_svd
@@ -61,21 +58,23 @@ def to_count(x: np.ndarray, y: np.ndarray, categories: np.ndarray, count: int) -
         categories[surplus] = -1
         categories[surplus] = pairwise_distances_argmin(x[surplus], normalise(means(x, categories, count)))
 
-    @cache
-    def cut(category: int, _size: int) -> tuple[float, np.ndarray]:  # a category changes only by shrinking
-        rows = np.flatnonzero(categories == category)
-        gain, leaving = bisect(x[rows], y[rows] >= 0)
-        return gain, rows[leaving]
-
+    cuts: dict[int, tuple[float, np.ndarray]] = {}  # each category's best cut: its gain, and the rows that leave
     for number in range(categories.max() + 1, count):
-        cuts = [cut(category, size) for category, size in enumerate(np.bincount(categories).tolist())]
-        _, leaving = max(cuts, key=itemgetter(0))
+        for category in set(range(categories.max() + 1)) - cuts.keys():
+            rows = np.flatnonzero(categories == category)
+            gain, leaving = bisect(x[rows], y[rows] >= 0)
+            cuts[category] = gain, rows[leaving]
+        loosest = max(sorted(cuts), key=lambda category: cuts[category][0])
+        _, leaving = cuts.pop(loosest)
         categories[leaving] = number
     return renumber(categories, y)
 
 
 def bisect(x: np.ndarray, labelled: np.ndarray) -> tuple[float, np.ndarray]:
-    """Cut across the widest direction -> the fall in squared error, and [n] who leaves. No labelled image does."""
+    """Cut across the widest direction -> the fall in squared error, and [n] who leaves.
+
+    No labelled image leaves. If no cut is possible, the fall is -1.
+    """
     x = x - x.mean(0)
     leaving = np.zeros(len(x), bool)
     if x.any():
@@ -88,7 +87,8 @@ def bisect(x: np.ndarray, labelled: np.ndarray) -> tuple[float, np.ndarray]:
     if leaving.all() or not leaving.any():
         return -1, np.zeros_like(leaving)
     gap = x[leaving].mean(0) - x[~leaving].mean(0)
-    return float(leaving.sum() * (~leaving).mean() * np.square(gap).sum()), leaving
+    weight = leaving.sum() * (~leaving).mean()  # n₁ n₂ / n, as in Ward's criterion
+    return float(weight * np.square(gap).sum()), leaving
 
 
 def renumber(categories: np.ndarray, y: np.ndarray) -> np.ndarray:

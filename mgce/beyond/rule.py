@@ -23,6 +23,8 @@ FEWEST_KNOWN = 5  # classes that can show a spread
 
 
 class Rule(NamedTuple):
+    """With no argument it is the cautious one: pieces join as in a long tail."""
+
     n_categories: int | None = None  # if they have one size
     spread: float = LONG_TAIL
 
@@ -42,7 +44,10 @@ def choose_rule(space: Space, y: np.ndarray, pieces: np.ndarray, k: int, config:
     sizes = np.bincount(pieces[pieces >= 0])
     known_size = np.median(sizes[:n_known])
     # The pieces of very large classes have one size too, which says nothing of the classes.
-    if k >= affordable_k(len(y)) or _share_above(join(space, y, pieces, LEAST_LINKS), 5 * known_size) > 1 / 3:
+    if k >= affordable_k(len(y)):
+        return Rule()
+    joined = join(space, y, pieces, LEAST_LINKS)
+    if _share_above(joined, 5 * known_size) > 1 / 3:
         return Rule()
 
     spread = median_abs_deviation(np.log(sizes[:n_known]), scale="normal")
@@ -58,11 +63,11 @@ def apply_rule(space: Space, y: np.ndarray, pieces: np.ndarray, rule: Rule, conf
     return join(space, y, pieces, rule.least_links) if config.join else pieces
 
 
-def exactly(space: Space, y: np.ndarray, categories: np.ndarray, rule: Rule, count: int) -> np.ndarray:
+def join_or_split_to(space: Space, y: np.ndarray, categories: np.ndarray, rule: Rule, count: int) -> np.ndarray:
     """Join the closest categories, or split the loosest, until there are `count`."""
     categories = join(space, y, categories, rule.least_links, count)
-    if (placed := categories >= 0).any():
-        categories[placed] = to_count(space.vectors[placed], y[placed], categories[placed], count)
+    if (assigned := categories >= 0).any():
+        categories[assigned] = to_count(space.vectors[assigned], y[assigned], categories[assigned], count)
     return categories
 
 

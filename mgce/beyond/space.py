@@ -37,8 +37,8 @@ def within_class_metric(x: np.ndarray, y: np.ndarray) -> Metric:
     """Σ is the covariance of the labelled vectors about their own class's mean: pose, light, background."""
     class_means = means(x, y, y.max() + 1)
     residuals = x[y >= 0] - class_means[y[y >= 0]]
-    _, spread, axes = np.linalg.svd(residuals.astype(np.float32), full_matrices=False)
-    variance = spread**2
+    _, singular_values, axes = np.linalg.svd(residuals.astype(np.float32), full_matrices=False)
+    variance = singular_values**2
     floor = SHRINKAGE * variance.sum() / x.shape[1] + 1e-10  # ε. With no two classmates, nothing is damped
     return Metric(x.mean(0), axes, 1 - np.sqrt(floor / (variance + floor)))
 

@@ -23,15 +23,16 @@ class Action:
         self.effects.setdefault(effect, []).append(item)
 
     def put(self, rows: np.ndarray, category: str, decision: str) -> None:
-        """An image that stays where it is keeps its label or its earlier decision, if that says as much."""
+        """It skips the images that a decision at least as strong has put there. Looking is stronger than bulk."""
         now = self.decisions
         if decision in LOOKED_AT:
-            settled = now.looked_at[rows]
+            as_strong = now.looked_at[rows]
         elif category:
-            settled = now.placed[rows]
+            as_strong = now.placed[rows]
         else:
-            settled = now.decision[rows] == decision
-        rows = rows[~settled | (now.category[rows] != category)]
+            as_strong = now.decision[rows] == decision
+        unchanged = as_strong & (now.category[rows] == category)
+        rows = rows[~unchanged]
         if len(rows):
             self.add("put", {"category": category, "decision": decision, "paths": [now.keys[row] for row in rows]})
 
@@ -70,7 +71,7 @@ class Action:
             into = named[0]
         rows = np.concatenate([now.members(name) for name in categories])
         self.said = f"Merged {listed(categories)} into {into}: {counted(len(rows))} joined {len(now.members(into)):,}."
-        if into in now.unnamed:  # with no name to hold on to, its images are what it is
+        if into in now.unnamed:  # it lasts only through its placed images, so its own are placed too
             rows = np.r_[rows, now.members(into)]
         self.join(categories, into, rows, decision)
 

@@ -23,10 +23,11 @@ def choose_anchors(today: Today, likeness: Likeness) -> np.ndarray:
     spoken_of = {name for name, rows in decisions.ruled_out.items() if rows}.union(*decisions.apart)
     for name, rows in decisions.groups.items():
         has_placed = decisions.placed[rows].any()
-        must_last = (has_placed or name in spoken_of) if name in decisions.unnamed else not has_placed
+        is_spoken_of = has_placed or name in spoken_of
+        must_last = is_spoken_of if name in decisions.unnamed else not has_placed
         if must_last:
             guessed = rows[~decisions.placed[rows]]
-            old_rows = today.before[guessed]
+            old_rows = today.old_rows[guessed]
             core = likeness.typical(old_rows)[: math.ceil(len(guessed) / 2)]
             anchors[guessed[np.isin(old_rows, core)]] = True
     return anchors
@@ -35,31 +36,34 @@ def choose_anchors(today: Today, likeness: Likeness) -> np.ndarray:
 def labels_to_fit(today: Today, anchors: np.ndarray) -> list[str | None]:
     decisions = today.decisions
     labelled = decisions.placed | anchors
-    readable = today.from_before(today.old.readable, False)
+    readable = today.from_old_rows(today.old.readable, False)
     if readable.any() and labelled[readable].all():  # a fit needs something to sort; bind() puts it back
         largest, _ = Counter(decisions.category[readable]).most_common(1)[0]
-        labelled[np.flatnonzero(readable & (decisions.category == largest))[0]] = False
+        one_image = np.flatnonzero(readable & (decisions.category == largest))[0]
+        labelled[one_image] = False
     return [name if kept else None for name, kept in zip(decisions.category, labelled, strict=True)]
 
 
 def bind(fitted: Run, today: Today, anchors: np.ndarray) -> tuple[Run, Decisions]:
     """The fit, in the review's names and true to its decisions; and the decisions that its own review begins with."""
     decisions, table = today.decisions, fitted.assignments
-    before, held = decisions.category, decisions.placed | anchors
+    reviewed = decisions.category
+    fixed = decisions.placed | anchors
 
     # The fit has numbered its new categories from 1. Each gets its old name back, or a number that is still free.
-    inherited = _inherited_names(table, before, held)
+    inherited = _inherited_names(table, reviewed, fixed)
     unheard_of = [name for name in fitted.names["new"] if name not in inherited]
     numbers = list(islice(decisions.fresh_names(), len(unheard_of)))
     category = _renamed(table.category.to_numpy(), inherited | dict(zip(unheard_of, numbers, strict=True)))
 
     # Then the decisions overrule it. An image in a category that was ruled out goes back to where the review left it.
-    category[held] = before[held]
+    category[fixed] = reviewed[fixed]
     category[decisions.junk | ~fitted.readable] = ""
     sent_back = np.zeros(len(category), bool)
     for name in decisions.ruled_out:
         wrong = decisions.is_ruled_out(name) & (category == name)
-        category[wrong] = [home if home in category else "" for home in before[wrong]]
+        existing = set(category) if wrong.any() else set()
+        category[wrong] = [home if home in existing else "" for home in reviewed[wrong]]
         sent_back |= wrong
     _disband(category, [decisions.is_ruled_out(name) & ~decisions.placed for name in sorted(decisions.rejected)])
 
@@ -69,7 +73,7 @@ def bind(fitted: Run, today: Today, anchors: np.ndarray) -> tuple[Run, Decisions
     category = _renamed(category, dict(zip(lasted, numbers, strict=True)))
     after = Decisions(today.paths, category, decisions.to_carry() | {"unnamed": decisions.unnamed.union(numbers)})
 
-    old_confidence = today.from_before(today.old.run.assignments.confidence.to_numpy(), 0)
+    old_confidence = today.from_old_rows(today.old.run.assignments.confidence.to_numpy(), 0)
     confidence = np.where(anchors | sent_back, old_confidence, table.confidence)
     confidence[decisions.placed] = 1
     confidence[category == ""] = 0
@@ -80,14 +84,14 @@ def _renamed(category: np.ndarray, names: dict[str, str]) -> np.ndarray:
     return np.array([names.get(name, name) for name in category], object)
 
 
-def _inherited_names(table: pd.DataFrame, before: np.ndarray, held: np.ndarray) -> dict[str, str]:
+def _inherited_names(table: pd.DataFrame, reviewed: np.ndarray, fixed: np.ndarray) -> dict[str, str]:
     """A new category takes the name of the old one with which it shares the most images, if that is half of either."""
     found = table.category.to_numpy()
     is_new = (table.status == "new").to_numpy()
-    new_sizes = Counter(found[before != ""])
-    old_sizes = Counter(before)
-    names, taken = {}, {"", *before[held]}
-    for (new, old), shared in Counter(zip(found[is_new], before[is_new], strict=True)).most_common():
+    new_sizes = Counter(found[reviewed != ""])
+    old_sizes = Counter(reviewed)
+    names, taken = {}, {"", *reviewed[fixed]}
+    for (new, old), shared in Counter(zip(found[is_new], reviewed[is_new], strict=True)).most_common():
         if new not in names and old not in taken and 2 * shared >= min(new_sizes[new], old_sizes[old]):
             names[new] = old
             taken.add(old)

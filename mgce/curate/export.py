@@ -52,14 +52,13 @@ def write_manifest(round: Round, file: Place, source: Place | None) -> Path:
     table, decisions = round.reviewed().assignments, round.decisions
     # An image that a person took out of one category may have been given another by a later round.
     by_person = decisions.by_person & (decisions.placed | (decisions.category == ""))
-    deciders = {"label": decisions.decision == "label", "": ~round.readable, "person": by_person}
-    by = np.select(list(deciders.values()), list(deciders), "model")
+    by = np.select([decisions.decision == "label", ~round.readable, by_person], ["label", "", "person"], "model")
     manifest = table[["path", "category", "status"]].assign(
         decided_by=by,
         decision=np.where(by == "person", decisions.decision, ""),
         confidence=table.confidence.where(by == "model"),
         ruled_out=["; ".join(record.get("not", ())) for record in decisions.records()],
-        file=_fates(round, source) if round.run.manifest["input"] == "images" else "",
+        file=_file_changes(round, source) if round.run.manifest["input"] == "images" else "",
     )
     _write_csv(manifest.join(table.drop(columns=manifest.columns, errors="ignore")), file)
     return file
@@ -78,14 +77,16 @@ def write_folders(round: Round, out: Place, source: Place | None, link: bool) ->
     """Returns the number of images."""
     folder = images_folder(round.run, source).resolve()
     out = Path(out).expanduser().resolve()
-    table = round.reviewed().assignments.assign(file=_fates(round, source))
+    table = round.reviewed().assignments.assign(file=_file_changes(round, source))
     table = table[~table.status.isin(["unreadable", "junk"])]
     if len(missing := table.path[table.file == "missing"]):
         raise FileNotFoundError(
             f"{len(missing):,} images are not in {folder}, first {missing.iloc[0]}: "
             "give --source if the folder has moved, or run `mgce update` if you deleted them"
         )
-    homes = {(folder / path).parent for path in table.path} | ({folder} - {Path.cwd()})
+    homes = {(folder / path).parent for path in table.path}
+    if source or "source" in round.run.manifest:  # the run was made from this whole folder, and not from a list
+        homes.add(folder)
     if any(out.is_relative_to(home) for home in homes):
         raise ValueError(f"{out} is inside the images' folder, where the next run would read it: choose another")
     if out.is_file() or any(entry.name != UNFINISHED for entry in out.glob("*")):
@@ -110,7 +111,7 @@ def write_folders(round: Round, out: Place, source: Place | None, link: bool) ->
     return len(table)
 
 
-def _fates(round: Round, source: Place | None) -> np.ndarray:
+def _file_changes(round: Round, source: Place | None) -> np.ndarray:
     """[N] "missing" or "replaced", where the file is no longer the one that the run saw."""
     folder = images_folder(round.run, source)
     now = digests_of([folder / path for path in round.run.assignments.path])

@@ -12,7 +12,7 @@ from mgce.cluster.neighbours import normalise
 from mgce.runs.assignments import spread
 from mgce.runs.folder import Run
 
-DOUBTFUL = 0.6  # a confidence below this
+DOUBTFUL_BELOW = 0.6  # a confidence
 WRONG_BY = 0.2  # how much nearer, as a cosine, another category must be for a label to look wrong
 
 
@@ -57,7 +57,7 @@ def categories(run: Run) -> list[Category]:
         members = members.iloc[np.argsort(-x[members.index] @ centres[number], kind="stable")]
         labelled = members.index[members.status == "labelled"]
         guessed = members.drop(labelled)
-        doubtful = guessed[guessed.confidence < DOUBTFUL].sort_values("confidence", kind="stable").index
+        doubtful = guessed[guessed.confidence < DOUBTFUL_BELOW].sort_values("confidence", kind="stable").index
         typical = members.index.drop([*doubtful, *labelled[2:]])
         found.append(
             Category(
@@ -92,11 +92,14 @@ def suspect_labels(run: Run) -> pd.DataFrame:
     if not len(rows) or len(names) < 2:
         return pd.DataFrame(columns=["looks_like", "margin"])
     x = normalise(np.nan_to_num(run.trace["features"][0].astype(np.float32)))
-    sums = means(x, numbers, len(names)) * np.bincount(numbers[numbers >= 0], minlength=len(names))[:, None]
-    to_classmates = (x[rows] * normalise(sums[numbers[rows]] - x[rows])).sum(1)
-    nearest, distance = pairwise_distances_argmin_min(x[rows], normalise(sums), metric="cosine")
-    table = pd.DataFrame({"looks_like": names[nearest], "margin": 1 - distance - to_classmates}, rows)
-    return table[(nearest != numbers[rows]) & (table.margin > WRONG_BY)].sort_values("margin", ascending=False)
+    sizes = np.bincount(numbers[numbers >= 0], minlength=len(names))
+    sums = means(x, numbers, len(names)) * sizes[:, None]
+    x, own = x[rows], numbers[rows]
+    to_classmates = (x * normalise(sums[own] - x)).sum(1)
+    nearest, distance = pairwise_distances_argmin_min(x, normalise(sums), metric="cosine")
+    to_nearest = 1 - distance
+    table = pd.DataFrame({"looks_like": names[nearest], "margin": to_nearest - to_classmates}, rows)
+    return table[(nearest != own) & (table.margin > WRONG_BY)].sort_values("margin", ascending=False)
 
 
 def groupings(run: Run, found: list[Category]) -> Groupings:

@@ -65,7 +65,8 @@ class Questions:
         for worth, rows in ranked:
             if len(found) == count:
                 break
-            if question := self._ask(rows, worth):
+            question = self._ask(rows, worth)
+            if question and all(question.key != other.key for other in found):
                 found.append(question)
         return found
 
@@ -91,12 +92,12 @@ class Questions:
         guessed = members[~decisions.placed[members]]
         strays = [np.array([row]) for row in self.likeness.typical(guessed)[::-1][:STRAYS]]
         parts = {part.tobytes(): part for part in self._branches(members) + strays}  # a stray may be a branch too
-        # Of an unnamed category, the larger side is the category. A named one is where its name is.
-        largest = len(members) // 2 if name in decisions.unnamed else len(members) - 1
+        # At most half of an unnamed category is asked about, since the rest keeps its number. Of a named one, any part.
+        largest_part = len(members) // 2 if name in decisions.unnamed else len(members) - 1
 
         groups, total = [], vectors[members].sum(0)
         for part in parts.values():
-            if not decisions.placed[part].any() and (len(part) <= largest or not name):
+            if not decisions.placed[part].any() and (len(part) <= largest_part or not name):
                 own = vectors[part].sum(0)
                 to_rest = float(normalise(own) @ normalise(total - own)) if name else 0.0
                 groups.append(Group(part, name, normalise(own), to_rest))

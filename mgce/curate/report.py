@@ -29,8 +29,11 @@ from mgce.viz.maps import tsne_map
 from mgce.viz.style import NEW, OLD
 from mgce.viz.thumbnails import thumbnail
 
-SIDE, THUMBNAILS, THUMBNAIL_BYTES = 112, 3000, 18_000_000  # pixels; in all; in all, as text
-TYPICAL, DOUBTFUL, LISTED, CATEGORIES = 8, 4, 60, 2000  # the most that a sheet, a list and the page show
+SIDE = 112  # pixels of a thumbnail
+THUMBNAILS, THUMBNAIL_BYTES = 3000, 18_000_000  # the most on the page
+TYPICAL, DOUBTFUL = 8, 4  # images on a category's sheet
+LISTED = 60  # outliers, and labels that look wrong
+CATEGORIES = 2000
 MAP_POINTS, MAP_GRID = 1200, (24, 15)
 FILES = 200_000  # the most names that the page lists
 MARK = r"<!--(\d+)-->"  # where a row's picture goes. Users' text is escaped, so it holds none
@@ -67,7 +70,7 @@ def write_report(run: Run, images: Sequence[ImageLike], folder: Path) -> None:
         shown=set(shown),
         picture=lambda row: Markup("<!--{}-->").format(int(row)),
         has_pictures=bool(images),
-        most={"typical": TYPICAL, "doubtful": DOUBTFUL, "listed": LISTED, "confidence": findings.DOUBTFUL},
+        most={"typical": TYPICAL, "doubtful": DOUBTFUL, "listed": LISTED, "confidence": findings.DOUBTFUL_BELOW},
         colours={"old": OLD, "new": NEW},
         files_each=max(FILES // (len(found) + 2), 1) if len(table) > FILES else FILES,
         address=_address(root, folder),
@@ -91,11 +94,13 @@ def _with_pictures(page: str, images: Sequence[ImageLike], paths: list[str], rea
     Spare thumbnails stand in for the originals that a browser cannot reach or cannot show.
     """
     used = {int(row) for row in re.findall(MARK, page)}
-    spare = [row for row in readable if row not in used][: max(THUMBNAILS - len(used), 0)] if images else []
+    room = max(THUMBNAILS - len(used), 0) if images else 0
+    spare = [row for row in readable if row not in used][:room]
     page = page.replace("<!--spare-->", "".join(f"<!--{row}-->" for row in spare))
     rows = sorted(used) + spare if images else []
     share = THUMBNAIL_BYTES / max(len(re.findall(MARK, page)), 1)
-    pictures = dict(zip(rows, prefetch(lambda row: _webp(images[row], share), rows, 4, 16), strict=True))
+    encoded = prefetch(lambda row: _webp(images[row], share), rows, threads=4, ahead=16)
+    pictures = dict(zip(rows, encoded, strict=True))
 
     def tag(mark: re.Match[str]) -> str:
         row = int(mark[1])

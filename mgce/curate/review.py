@@ -79,7 +79,8 @@ class Review:
         with self._action("name") as action:
             categories, name = self._categories(category), self._valid_name(name)
             if name in self.decisions.groups and name not in categories:
-                return action.merge(categories, name, "named")
+                action.merge(categories, name, "named")
+                return
             others = [other for other in categories if other != name]
             rows = self._members(categories)
             action.said = f"Gave {listed(others)} the name {name}" if others else f"Confirmed {name}"
@@ -226,7 +227,8 @@ class Review:
             elif whole:
                 action.merge([home], str(category), "merged")
             elif category == home:
-                action.put(rows if home else rows[:0], home, "answered")
+                if home:
+                    action.put(rows, home, "answered")
                 action.said = f"{counted(len(rows))} stay in {home or 'no category'}."
                 self._questions.left_out = np.setdiff1d(question.rows, rows)
             elif category is None:
@@ -276,13 +278,17 @@ class Review:
     def _record(self, entry: Entry) -> None:
         self.round.record(entry | {"time": datetime.now(UTC).isoformat(timespec="seconds")})
         self.said = entry["said"]
+        if entry["action"] == "undo":
+            self._questions.left_out = np.zeros(0, int)
 
     def _valid_name(self, typed: str) -> str:
         """A category that exists, or a name that a new one may have."""
         existing = self.decisions.groups
-        for name in (spelt_as(typed, existing), spelt_as(typed.strip(), existing)):
-            if name in existing:
-                return name
+        name = spelt_as(typed, existing)
+        if name not in existing:
+            name = spelt_as(typed.strip(), existing)
+        if name in existing:
+            return name
         if NO_LABEL.fullmatch(name):
             raise ValueError(f"{name!r} cannot be a name: a label table takes it for no label")
         if len(name.splitlines()) > 1:
@@ -307,11 +313,13 @@ class Review:
         decisions, rows = self.decisions, []
         for item in _one_or_many(given):
             if isinstance(item, bool | np.bool_):
-                raise ValueError("give paths or row numbers, such as table.path[mask], and not the mask itself")
+                raise ValueError("give paths or row numbers, such as table.index[mask], and not the mask itself")
             text = Path(item).as_posix() if isinstance(item, os.PathLike) else str(item)
             row = int(item) if isinstance(item, Integral) else decisions.row.get(text, -1)
             name = spelt_as(text, decisions.groups) if or_categories and row < 0 else item
             if or_categories and name in decisions.groups:
+                if row >= 0:
+                    raise ValueError(f"{text!r} names both a category and an image: give the images' row numbers")
                 rows += decisions.groups[name].tolist()
             elif 0 <= row < len(decisions.keys) and self.round.readable[row]:
                 rows.append(row)

@@ -12,7 +12,7 @@ import numpy as np
 from mgce.data.folder import folder_label, list_images, subfolder_labels
 from mgce.data.images import digest
 from mgce.data.labels import labels_of_images, labels_of_vectors, warn_of_twins
-from mgce.data.vectors import check_vectors
+from mgce.data.vectors import read_vectors
 from mgce.data.words import counted, listed
 from mgce.runs.folder import Run
 
@@ -35,7 +35,9 @@ class Source:
             raise FileNotFoundError(f"there is no label table at {table}")
         vectors, labels = None, None
         if place.is_file():
-            vectors = _load(place)
+            if place.suffix.lower() != ".npy":
+                raise ValueError(f"{place} is neither a folder of images nor an .npy file of vectors")
+            vectors = read_vectors(place)
             paths = list(map(str, range(len(vectors))))
             if table:
                 paths, labels = labels_of_vectors(table, len(vectors))
@@ -97,13 +99,3 @@ def _warn_of_forgotten_folders(table: Path, paths: list[str], labels: list[str |
             "add them to it, or use `mgce update`, which labels photographs that were added to a subfolder",
             stacklevel=3,
         )
-
-
-def _load(file: Path) -> np.ndarray:
-    if file.suffix.lower() != ".npy":
-        raise ValueError(f"{file} is neither a folder of images nor an .npy file of vectors")
-    try:
-        array = np.lib.format.open_memmap(file, "r")
-    except (ValueError, EOFError) as error:
-        raise ValueError(f"{file} does not hold an array of numbers, as numpy.save writes it: {error}") from error
-    return check_vectors(array)

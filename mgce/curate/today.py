@@ -33,7 +33,7 @@ CHANGES = {
 
 
 class Seen(NamedTuple):
-    """An image as an earlier round saw it."""
+    """An image as a round sees it."""
 
     key: str
     digest: bytes
@@ -55,17 +55,19 @@ class Today:
         self.paths: list[str] = old.run.assignments.path.tolist()
         self.files: list[Path] = []
         self.vectors: np.ndarray | None = None
+        self.digests: list[bytes] = []
         self.changes: dict[str, list[str]] = defaultdict(list)  # the paths of each kind in CHANGES
         self.absent: list[Record] = []  # of images that have left the folder, should they come back
         self.by_folder: list[str] = []  # the paths that a subfolder labels, though a table is in use
         self.unlisted: list[str] = []  # paths that have gone, and that the table may still list
 
+        labels = None
         if old.run.manifest["input"] == "vectors":
             labels = self._find_vectors(source)
         else:
             self._find_images(source)
         seen = self._recognise(machine)
-        self.before = np.array([one.row if one else -1 for one in seen])  # [N] each image's row in the old run
+        self.old_rows = np.array([one.row if one else -1 for one in seen])  # [N] each image's row in the old run
         # A label belongs to a path, whichever photograph is under it.
         old_labels = dict(zip(old.decisions.keys, old.decisions.labels, strict=True))
         records = [
@@ -73,13 +75,13 @@ class Today:
             for key, one in zip(unique_keys(self.paths), seen, strict=True)
         ]
         kept = [record.get("label", "") for record in records]
-        if self.vectors is None:
+        if self.vectors is None:  # an image's label may depend on which earlier image it is
             labels = self._labels_of_images(images_folder(old.run, source), kept)
         self.decisions = self._decide(records, self._respelt(labels) if labels else kept)
 
-    def from_before(self, values: np.ndarray, fill: Any) -> np.ndarray:
+    def from_old_rows(self, values: np.ndarray, fill: Any) -> np.ndarray:
         """From a value per row of the old run to one per image of today."""
-        return np.where(self.before >= 0, values[self.before], fill)
+        return np.where(self.old_rows >= 0, values[self.old_rows], fill)
 
     def to_carry(self) -> dict[str, Any]:
         """For round.json, beside the decisions."""
@@ -116,7 +118,8 @@ class Today:
         if is_given or file.is_file():
             found = Source.read(file, self.table)
             self.place, self.vectors = found.place, unit(np.asarray(found.vectors))
-            if self.table or self.paths == list(map(str, range(len(self.paths)))):
+            were_row_numbers = self.paths == list(map(str, range(len(self.paths))))
+            if self.table or were_row_numbers:  # otherwise the names from an earlier table stay
                 self.paths = found.paths
             if len(self.paths) != len(self.vectors):
                 raise ValueError(f"{file} now has {len(self.vectors):,} vectors: give --labels, with a row for each")
@@ -129,15 +132,16 @@ class Today:
     def _recognise(self, machine: dict[str, Any]) -> list[Seen | None]:
         """Which earlier image each of today's is. It is known by its path and content; failing that, by either."""
         keys = unique_keys(self.paths)
-        unmatched = {row: Seen(key, self.digests[row], {}, -1) for row, key in enumerate(keys)}
-        earlier = dict(enumerate(self._earlier_images(dict(zip(keys, self.digests, strict=True)))))
-        found = _pair_off(unmatched, earlier, "key", "digest")
-        found |= _pair_off(unmatched, earlier, "digest")
+        # Each pass takes its pairs out of these two.
+        left_today = {row: Seen(key, self.digests[row], {}, -1) for row, key in enumerate(keys)}
+        left_earlier = dict(enumerate(self._earlier_images(dict(zip(keys, self.digests, strict=True)))))
+        found = _pair_off(left_today, left_earlier, "key", "digest")  # unchanged
+        found |= _pair_off(left_today, left_earlier, "digest")  # moved or renamed
 
-        old_rows = {image.key: image.row for image in earlier.values() if image.row >= 0}
-        overwritten = {row: old_rows[keys[row]] for row in unmatched if keys[row] in old_rows}
-        edited = {row: unmatched[row] for row in self._same_subject(overwritten, machine)}
-        found |= _pair_off(edited, earlier, "key")
+        old_rows = {image.key: image.row for image in left_earlier.values() if image.row >= 0}
+        overwritten = {row: old_rows[keys[row]] for row in left_today if keys[row] in old_rows}
+        edited = {row: left_today[row] for row in self._same_subject(overwritten, machine)}
+        found |= _pair_off(edited, left_earlier, "key")
 
         for row, path in enumerate(self.paths):
             if row not in found:
@@ -150,7 +154,7 @@ class Today:
                 self.changes["edited"].append(path)
 
         present = set(keys)
-        for image in earlier.values():
+        for image in left_earlier.values():
             if image.row >= 0 and image.key not in present:
                 self.changes["deleted"].append(image.key)
             if image.record.keys() - {"label"}:  # a person has decided something of it
@@ -192,27 +196,35 @@ class Today:
             earlier = {*old.keys, *self.old.carried.get("files", {}).get("unlisted", ())}
             self.unlisted = sorted(earlier - set(self.paths))
             labels = labels_of_images(self.table, folder, self.paths + self.unlisted)[: len(self.paths)]
+        self._label_arrivals(labels, folders, kept)
+        return labels
 
-        # An image that arrives in a class's subfolder gets that label, and keeps it while the table is silent.
+    def _label_arrivals(self, labels: list[str | None], folders: list[str | None], kept: list[str]) -> None:
+        """An image that arrives in a class's subfolder gets that label, and keeps it while the table is silent."""
+        old = self.old.decisions
         are_classes = folders_are_classes(old.keys, old.labels.tolist())
+        arrived_earlier = set(self.old.carried.get("by_folder", ()))
         ignored = []
-        by_folder = set(self.old.carried.get("by_folder", ()))
         for row, path in enumerate(self.paths):
-            arrived = path not in old.row
-            if (self.table and labels[row]) or not (arrived or path in by_folder):
+            if self.table and labels[row]:
                 continue
-            labels[row] = folders[row] if arrived and are_classes and folders[row] else kept[row]
+            has_arrived = path not in old.row
+            if has_arrived and are_classes and folders[row]:
+                labels[row] = folders[row]
+            elif has_arrived or path in arrived_earlier:
+                labels[row] = kept[row]
+            else:
+                continue
             if labels[row]:
                 self.by_folder.append(path)
-            elif arrived and folders[row]:
+            elif has_arrived and folders[row]:
                 ignored.append(str(folders[row]))
         if ignored:
             warnings.warn(
                 f"{counted(len(ignored))} added under {listed(sorted(set(ignored)))} got no label, since this "
                 "run's labels come from a table and not from its subfolders: add them to the table to label them",
-                stacklevel=4,
+                stacklevel=5,
             )
-        return labels
 
     def _respelt(self, labels: list[str | None]) -> list[str]:
         """As the old round stores their accents, and "" for none."""
@@ -223,9 +235,10 @@ class Today:
     def _decide(self, records: list[Record], labels: list[str]) -> Decisions:
         """Each image is where the review left it, unless it has been given another label since."""
         old, images = self.old.decisions, {}
-        categories = self.from_before(old.category, "")
+        categories = self.from_old_rows(old.category, "")
         for row, (key, record, label) in enumerate(zip(unique_keys(self.paths), records, labels, strict=True)):
-            if label != record.get("label", "") and self.before[row] >= 0:
+            was_seen = self.old_rows[row] >= 0 or record.keys() - {"label"}  # or it has come back, with its decisions
+            if was_seen and label != record.get("label", ""):
                 self.changes["relabelled"].append(self.paths[row])
                 if label:  # it is a later word than the review's
                     record = {"not": record.get("not", [])}

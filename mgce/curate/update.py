@@ -49,6 +49,9 @@ def update(run: Place, out: Place, source: Place | None = None, labels: Place | 
     changed = {name for name, value in run_settings(config).items() if value != stored[name]}
     machine = {name: getattr(config, name) for name in (*MACHINE, "backbone")}
     if is_repeat:
+        n_labelled_classes = len(set(_fitted_labels(old.run)) - {""})
+        if config.n_categories and max(config.n_categories, n_labelled_classes) == stored["n_categories"]:
+            changed.discard("n_categories")  # the round itself had raised it
         if changed or any(Today(old, source, labels, machine).changes.values()):
             raise FileExistsError(f"{out} holds round {old.number}, and things have changed since: give a new --out")
         say(f"{out} holds this round, finished. {old.carried['said']} For another, give a new --out.", config.verbose)
@@ -83,7 +86,7 @@ def _make_round(today: Today, config: Config, afresh: bool, out: Path) -> None:
     key = run_key(config, hashlib.sha256(inputs + b"".join(today.digests)).hexdigest())
     model = MGCE(config, report=False)
     scratch = out / UNFINISHED / key
-    previous = None if afresh else _previous(today)
+    previous = None if afresh else _previous(today, anchors)
     if today.vectors is None:
         model.fit(today.files, labels, out=scratch, paths=today.paths, previous=previous)
     else:
@@ -93,7 +96,7 @@ def _make_round(today: Today, config: Config, afresh: bool, out: Path) -> None:
     run.manifest["fingerprints"] |= {"images or decisions": key}
     run.manifest |= {"report": config.report, "labels": today.table and str(today.table)}
     run.manifest |= {"source": str(today.place)} if today.place else {}
-    added = Counter(decisions.category[(today.before < 0) & run.readable])
+    added = Counter(decisions.category[(today.old_rows < 0) & run.readable])
     news = _where_added_went(added) + _what_changed(today, decisions)
     opening = {"said": f"{news} {today.describe()}", "at": added.most_common(1)[0][0] if added else None}
     old.lead_to(out, opening | today.to_carry() | decisions.to_carry())
@@ -101,11 +104,22 @@ def _make_round(today: Today, config: Config, afresh: bool, out: Path) -> None:
     say(news, config.verbose)
 
 
-def _previous(today: Today) -> Run:
-    """The old run, with today's paths and the categories as the review left them."""
-    status = today.from_before(today.old.run.assignments.status.to_numpy(object), "")
-    table = pd.DataFrame({"path": today.paths, "category": today.decisions.category, "status": status})
-    return replace(today.old.run, assignments=table[today.before >= 0])
+def _previous(today: Today, anchors: np.ndarray) -> Run:
+    """The old run, with today's paths and the categories as the review left them.
+
+    `labelled` marks the labels that are no news: those that its fit had already, and the anchors.
+    """
+    old, category = today.old, today.decisions.category
+    old_labels = np.array([old.decisions.present_name(label) for label in _fitted_labels(old.run)], object)
+    is_no_news = (today.from_old_rows(old_labels, "") == category) | anchors
+    table = pd.DataFrame({"path": today.paths, "category": category, "status": np.where(is_no_news, "labelled", "")})
+    return replace(old.run, assignments=table[today.old_rows >= 0])
+
+
+def _fitted_labels(run: Run) -> list[str]:
+    """What its fit was told, and "" for none. The first release kept that only in the table."""
+    table = run.assignments
+    return run.trace.get("labels", table.category.where(table.status == "labelled", "")).tolist()
 
 
 def _where_added_went(added: Counter[str]) -> str:
@@ -120,5 +134,5 @@ def _what_changed(today: Today, now: Decisions) -> str:
         parts.append(f"new: {listed(appeared, 8)}")
     if gone := sorted(then.groups.keys() - now.groups.keys()):
         parts.append(f"gone: {listed(gone, 8)}")
-    moved = (today.before >= 0) & (today.from_before(then.category, "") != now.category) & ~now.placed
+    moved = (today.old_rows >= 0) & (today.from_old_rows(then.category, "") != now.category) & ~now.placed
     return f"{'; '.join(parts)}. The model changed its guess for {counted(int(np.sum(moved)))}."

@@ -106,7 +106,7 @@ class Workbench(anywidget.AnyWidget):
             "exclude": lambda: review.exclude(rows, category),
             "split": lambda: review.split(category, rows or None),
             "group": lambda: review.group(rows),
-            "confirm": lambda: review.confirm(rows or [category]),
+            "confirm": lambda: review.confirm(rows or review.decisions.members(category)),
             "junk": lambda: review.junk(rows),
             "name": lambda: review.name(category, target),
             "merge": lambda: review.merge(category, target),

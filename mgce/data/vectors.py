@@ -1,5 +1,6 @@
 """Vectors from any model, in place of images."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,14 @@ def check_vectors(vectors: ArrayLike) -> np.ndarray:
     if not 0 < len(x) <= MAX_IMAGES or x.shape[1] > MAX_WIDTH:
         raise ValueError(f"the limit is 1 to {MAX_IMAGES:,} vectors of at most {MAX_WIDTH:,} numbers, not {x.shape}")
     return x if x.dtype in (np.float32, np.float64) else x.astype(np.float32)
+
+
+def read_vectors(file: Path) -> np.ndarray:
+    try:
+        array = np.lib.format.open_memmap(file, "r")
+    except (ValueError, EOFError) as error:
+        raise ValueError(f"{file} does not hold an array of numbers, as numpy.save writes it: {error}") from error
+    return check_vectors(array)
 
 
 def _untracked(values: Any) -> Any:

@@ -107,8 +107,9 @@ def _in_likeliest_order(table: pd.DataFrame, categories: np.ndarray) -> pd.DataF
 
     paths, as_saved = table.path.tolist(), list(range(len(table)))
     as_text = sorted(as_saved, key=lambda row: paths[row])
-    as_numbers = sorted(as_text, key=lambda row: len(paths[row]))
+    as_numbers = sorted(as_text, key=lambda row: len(paths[row]))  # so 2 comes before 10
     best = min(as_saved, as_text, as_numbers, key=misfits)
+    # The counts show how many cells a person has edited at least. Two edits can cancel, so twice as many may misfit.
     edited = (Counter(categories) - Counter(table.category[table.status != "unreadable"])).total()
     if misfits(best) > 2 * edited:
         raise ValueError(f"the rows of assignments.csv are no longer in the order that the run wrote. {_ADVICE}")

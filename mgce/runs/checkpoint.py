@@ -26,13 +26,14 @@ CHECKPOINT_SHARE = 0.05  # of a run's time, at most
 class Record:
     """`manifest` is the run's config.json, and `folder` where it goes, if anywhere."""
 
-    def __init__(self, manifest: dict[str, Any], folder: Path | None, inputs: Inputs) -> None:
+    def __init__(self, manifest: dict[str, Any], folder: Path | None, inputs: Inputs, n_images_for_k: int) -> None:
         self.manifest = manifest
         self.folder = folder
         self.is_sorted = inputs.given_rows is not None
         if folder:  # only now, with the bank built: a run that never began must not own the folder
             write_json(folder / "config.json", manifest)
         self.k = 0
+        self.n_images_for_k = n_images_for_k  # that k was chosen on, perhaps in an earlier round
         self.k_scores: list[list[float]] = []
         self.rows: list[dict[str, Any]] = []  # one per epoch, from epoch 0
         self.concepts: list[np.ndarray] = []  # [E, N] per epoch

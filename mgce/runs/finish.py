@@ -40,6 +40,7 @@ def finish(inputs: Inputs, readable: np.ndarray, record: Record, clusterer: Clus
         "n_outliers": int((categories < 0).sum()),
         "n_unreadable": int((~readable).sum()),
         "k": record.k,
+        "n_images_for_k": record.n_images_for_k,
         "expert_k": expert_ks(record.k, config.expert_scales),
         "expert_concepts": (last.clustering.concepts.max(1) + 1).tolist(),
         "frozen_n_categories": record.rows[0]["n_categories"],

@@ -26,7 +26,7 @@ from mgce.runs.folder import Run, claim, is_finished, make_manifest, resolve_in
 from mgce.runs.forecast import clustering_seconds, expected_seconds, in_words
 from mgce.runs.inputs import Inputs
 from mgce.runs.order import in_order
-from mgce.runs.previous import Previous, previous_k
+from mgce.runs.previous import Previous
 from mgce.runs.scores import scorer
 from mgce.seams.clusterer import make_clusterer
 from mgce.seams.files import load_code
@@ -64,9 +64,9 @@ def fit(
         step = Step(Network(vit, len(known), config).to(config.device), config)
         frozen, _ = embed(step.network, views, config)
         clusterer = make_clusterer(frozen, y, config)
-        record = Record(manifest, out, inputs)
+        record = Record(manifest, out, inputs, before.n_images_for_k)
         if not record.resume(step):
-            record.k, record.k_scores = previous_k(previous, len(y), config) or clusterer.k(frozen)
+            record.k, record.k_scores = before.k or clusterer.k(frozen)
 
         # Algorithm 2. Epoch 0 is the frozen backbone.
         steps, start = steps_per_epoch(len(y), config), record.epochs_done
@@ -117,8 +117,8 @@ def fit_vectors(request: Settings, inputs: Inputs, out: Path | None = None, prev
         score = None if inputs.truth is None else scorer(np.array(inputs.truth), y, known)
         before = Previous(previous, np.array(inputs.data.paths, object), y, known, config)
         clusterer = make_clusterer(z, y, config)
-        record = Record(manifest, None, inputs)
-        record.k, record.k_scores = previous_k(previous, len(y), config) or clusterer.k(z)
+        record = Record(manifest, None, inputs, before.n_images_for_k)
+        record.k, record.k_scores = before.k or clusterer.k(z)
 
         clustering = clusterer.concepts(z, z[None], record.k)
         record.add(Epoch(0, z, clustering, {}), before.keep(clusterer.categories(clustering)), score)

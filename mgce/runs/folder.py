@@ -124,11 +124,11 @@ def resolve_in(folder: Path | None, request: Settings, n_images: int) -> Config:
     ours, theirs = run_settings(config), run_settings(stored)
     different = {name: theirs[name] for name in ours if theirs[name] != ours[name]}
     chosen_then = stored["chosen"] if "chosen" in stored else chosen_in_first_release(stored, n_images)
-    fixed = {"recipe", "preset", *CODE, *request, *chosen_then}
+    must_match = {"recipe", "preset", *CODE, *request, *chosen_then}
     if (config.device == "cpu") != (stored["device"] == "cpu"):  # a CPU's small budget is not what a GPU means
-        fixed |= {"backbone", "views", "epochs"}
-    if conflicts := {name: ours[name] for name in different if name in fixed}:
-        _check_owner(folder, stored | conflicts)  # it is another run, so this refuses it
+        must_match |= {"backbone", "views", "epochs"}
+    conflicts = {name: ours[name] for name in different if name in must_match}
+    _check_owner(folder, stored | conflicts)  # it refuses them, unless they make no difference to this run
     if not different:
         return config
     kept = ", ".join(f"{name}={value!r}" for name, value in different.items())

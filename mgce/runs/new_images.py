@@ -23,7 +23,8 @@ def place_all(
 
     The columns are those of the run's assignments.
     """
-    arrays = {name: t.numpy() for name, t in run.tensors.items() if not name.startswith(("network.", "vit.", "extra"))}
+    weights = ("network.", "vit.", "extra_loss.")
+    arrays = {name: tensor.numpy() for name, tensor in run.tensors.items() if not name.startswith(weights)}
     labelled = (run.assignments.status == "labelled").to_numpy()[run.readable]
     stored = Stored(arrays, run.metrics["expert_k"][0], labelled, run.trace["features"][0][run.readable])
     place = placer_class(config)(stored, config)

@@ -12,17 +12,8 @@ GROWTH = 1.5  # of the number of images, from which k is chosen again
 ADDED = 1 / 3  # the share of a category that added images must make up, to be a reason
 
 
-def previous_k(previous: Run | None, n_images: int, config: Config) -> tuple[int, list[list[float]]] | None:
-    """Its k and the candidates' scores, if it had labels to choose by, and about as many images."""
-    if previous is None or config.k != "auto" or not previous.metrics["n_labelled"]:
-        return None
-    if not 1 / GROWTH < n_images / len(previous.embeddings) < GROWTH:
-        return None
-    return previous.metrics["k"], previous.trace["k_scores"].tolist()
-
-
 class Previous:
-    """The categories of today's readable images in the round before, joined by path."""
+    """What the round before says of today's readable images, joined by path. Without a `run` it says nothing."""
 
     def __init__(self, run: Run | None, paths: np.ndarray, y: np.ndarray, known: list[str], config: Config) -> None:
         self.y = y
@@ -30,10 +21,19 @@ class Previous:
         self.limit = config.n_categories or len(y)
         table = run.assignments if run else pd.DataFrame(columns=["path", "category", "status"])
         table = table.drop_duplicates("path").set_index("path").reindex(paths)
-        names = pd.unique(pd.Series([*known, *table.category.dropna()], dtype=object))
+        names = pd.unique(pd.Series([*known, *table.category.dropna()], dtype=object))  # today's known classes first
         self.categories = pd.Index(names[names != ""]).get_indexer(table.category)  # -1 had none
         self.added = table.category.isna().to_numpy()
         self.newly_labelled = (y >= 0) & (table.status != "labelled").to_numpy()
+
+        # Its k and the candidates' scores hold, if they were chosen with labels, and on about as many images.
+        self.k: tuple[int, list[list[float]]] | None = None
+        self.n_images_for_k = len(y)
+        if run and config.k == "auto" and run.metrics["n_labelled"]:
+            n_then = run.metrics.get("n_images_for_k", len(run.embeddings))
+            if 1 / GROWTH < len(y) / n_then < GROWTH:
+                self.k = run.metrics["k"], run.trace["k_scores"].tolist()
+                self.n_images_for_k = n_then
 
     def keep(self, fresh: Partition) -> Partition:
         """An image keeps its old category, unless that or its fresh one has a reason to change.
@@ -59,7 +59,8 @@ class Previous:
     def _in_old_numbers(self, found: np.ndarray, stays: np.ndarray) -> np.ndarray:
         """A fresh new category gets the old number that most of its staying images have, or else an unused one."""
         old = self.categories
-        commonest = pd.Series(old[stays]).groupby(found[stays]).agg(lambda own: own.mode()[0])
-        inherited = commonest.reindex(found).fillna(-1).to_numpy(int)
-        unused = max(old.max() + 1, self.n_known) + found
-        return np.select([found < self.n_known, inherited >= 0], [found, inherited], unused)
+        numbers = np.where(found < self.n_known, found, max(old.max() + 1, self.n_known) + found)
+        for category in np.unique(found[stays & (found >= self.n_known)]):
+            rows = found == category
+            numbers[rows] = np.bincount(old[rows & stays]).argmax()
+        return numbers

@@ -91,7 +91,11 @@ class Decisions:
             self._take_effect(entry)
 
     def _take_effect(self, entry: Entry) -> None:
-        """An entry holds an action's effects, so that a journal replays the same under any later release."""
+        """An entry holds an action's effects, so that a journal replays the same under any later release.
+
+        becomes: from old names to new ones. not, put: images that are ruled out of a category, or put into it.
+        rejected: categories. apart: pairs of categories. asked: the key of the question that it answers.
+        """
         for old, new in entry.get("becomes", {}).items():
             self._rename(old, new)
         self.rejected.update(entry.get("rejected", ()))
@@ -163,8 +167,14 @@ class Decisions:
     def applied_to(self, run: Run) -> Run:
         """The run with these categories in place of its own. Only an image with a real name is `labelled`."""
         unnamed = np.array([name in self.unnamed for name in self.category])
-        kinds = {"unreadable": ~run.readable, "junk": self.junk, "outlier": self.category == "", "new": unnamed}
-        status = np.select([*kinds.values(), self.placed], [*kinds, "labelled"], "known")
+        conditions = {  # the first that holds decides
+            "unreadable": ~run.readable,
+            "junk": self.junk,
+            "outlier": self.category == "",
+            "new": unnamed,
+            "labelled": self.placed,
+        }
+        status = np.select(list(conditions.values()), list(conditions), "known")
         table = run.assignments.assign(category=self.category.tolist(), status=status.tolist())
 
         known = [name for name in self.groups if name not in self.unnamed]

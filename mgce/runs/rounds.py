@@ -110,6 +110,8 @@ class Round:
             write_json(folder / ROUND, self.carried | {"previous": None})
         if lacking := ours[in_both:]:
             with Round(folder, self.run).alone():
+                if theirs.refresh():
+                    raise FileExistsError(f"the review in {folder} has just gone on: choose another folder")
                 theirs.append(*lacking)
 
 

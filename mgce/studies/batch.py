@@ -55,16 +55,23 @@ def slurm_executor(logs: Path, device: str, jobs: int | None, options: dict[str,
         raise OSError("--executor slurm needs sbatch and srun, which this machine lacks")
     if not find_spec("submitit"):
         raise OSError("--executor slurm needs submitit: pip install submitit")
-    asked = {option.partition("-")[0] for option in options}  # mem-per-cpu replaces mem, as gres does gpus
-    defaults = SLURM_DEFAULTS | ({"gpus-per-node": "1"} if device.startswith("cuda") and "gres" not in asked else {})
-    defaults = {name: value for name, value in defaults.items() if name.partition("-")[0] not in asked}
+    defaults = dict(SLURM_DEFAULTS)
+    if options.keys() & {"mem-per-cpu", "mem-per-gpu"}:
+        del defaults["mem"]
+    if "cpus-per-gpu" in options:
+        del defaults["cpus-per-task"]
+    if device.startswith("cuda") and not _grants_gpu(options):
+        defaults["gpus-per-node"] = "1"
     return partial(_run_on_slurm, logs, defaults | options, jobs or 256)
 
 
 def asks_for_gpu(device: str, options: dict[str, str]) -> bool:
     """Whether a Slurm job will have a GPU. What the login node has says nothing of that."""
-    granted = any(name.startswith("gpus") or (name == "gres" and "gpu" in value) for name, value in options.items())
-    return device.startswith("cuda") or (device == "auto" and granted)
+    return device.startswith("cuda") or (device == "auto" and _grants_gpu(options))
+
+
+def _grants_gpu(options: dict[str, str]) -> bool:
+    return any(name.startswith("gpus") for name in options) or "gpu" in options.get("gres", "")
 
 
 def local_slots(device: str, jobs: int | None) -> list[dict[str, str]]:

@@ -8,7 +8,7 @@ import numpy as np
 from mgce.cluster.neighbours import unit
 from mgce.data.collection import Collection
 from mgce.data.dataset import Dataset
-from mgce.data.vectors import check_vectors
+from mgce.data.vectors import read_vectors
 from mgce.evaluation.errors import evaluate_table
 from mgce.metrics import count_error
 from mgce.runs.inputs import Inputs
@@ -29,10 +29,7 @@ def read_features(file: str, data: Dataset) -> np.ndarray:
     """[N, D] in the order of the data set's images."""
     if Path(file).suffix.lower() != ".npy":
         raise ValueError(f"features must be an .npy file, not {file}")
-    try:
-        features = check_vectors(np.load(file))
-    except EOFError:
-        raise ValueError(f"{file} is empty") from None
+    features = read_vectors(Path(file))
     if data.test and len(features) == len(data) + len(data.test):  # `mgce split` lists the held-out images last
         return features[: len(data)]
     if len(features) != len(data):

@@ -52,6 +52,8 @@ def _check(name: str, study: Study) -> None:
     for title, variant in study.variants.items():
         if "predictions" in variant and study.plot not in ("scores", "beside", "counts"):
             raise ValueError(f"study {name}: {title!r} has only a final score, which the plot {study.plot} cannot draw")
+        if "features" in variant and study.plot in ("gains", "dynamics", "case"):
+            raise ValueError(f"study {name}: {title!r} does not train, so the plot {study.plot} cannot draw it")
 
 
 def _read(file: Path, only: str) -> dict[str, Study]:

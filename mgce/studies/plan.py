@@ -23,12 +23,13 @@ from mgce.studies.own import find_studies
 from mgce.studies.readouts import CLUSTERERS, Readout, readout_of
 
 MOST_SEEDS = 100
-BATCH_SETS = {"seed": "--seeds", "n_categories": "each study", "preset": "--datasets"}
-_NOT_SETTINGS = ("known_k", "readout", "features", "predictions", "on", *SPLIT_OPTIONS)
+_OF_A_VARIANT = ("known_k", "readout", "features", "predictions", "on")
+BATCH_SETS = {"seed": "--seeds", "preset": "--datasets"} | dict.fromkeys(["n_categories", *_OF_A_VARIANT], "each study")
+_NOT_SETTINGS = (*_OF_A_VARIANT, *SPLIT_OPTIONS)
 
 
 @dataclass
-class Images:
+class SplitDataset:
     """A data set under one split."""
 
     data: Dataset
@@ -46,7 +47,7 @@ class Images:
 class Job:
     """One run, and what is wanted of it."""
 
-    images: Images
+    images: SplitDataset
     config: Config
     features: str | None  # a file of vectors that stands in for the images
     fingerprint: str  # of the images or vectors, with their labels
@@ -65,7 +66,7 @@ class Cell(NamedTuple):
     study: str
     variant: str
     seed: int
-    images: Images
+    images: SplitDataset
     readout: Readout
     job: Job | None
     default: bool = False  # whether this variant is the method as it stands
@@ -109,19 +110,19 @@ class Plan:
         self.remote = remote or remote_gpu
         self.remote_gpu = remote_gpu
 
-        self.datasets: dict[str, Images] = {}  # under the batch's own split
+        self.datasets: dict[str, SplitDataset] = {}  # under the batch's own split
         self.ledgers: dict[str, Ledger] = {}
         self.cells: list[Cell] = []
         self.jobs: dict[tuple[str, str], Job] = {}  # by data set and run key
-        self._loaded: dict[str, Images] = {}
+        self._loaded: dict[str, SplitDataset] = {}
 
         variants = [(name, *item) for name, study in self.studies.items() for item in study.variants.items()]
-        for source in datasets:  # before any data set is read, let alone downloaded
+        for source in datasets:  # a wrong name or setting shows before any data set is read, let alone downloaded
             check_name(source)
-            self.config(str(source), {}, 0, 1)
+            self.config(str(source), {}, seed=0, n_classes=1)
             for study, title, variant in variants:
                 with _blaming(study, title):
-                    self.config(str(source), variant, 0, 1)
+                    self.config(str(source), variant, seed=0, n_classes=1)
         for source in datasets:
             images = self._images(source, {})
             name = images.data.name
@@ -131,7 +132,7 @@ class Plan:
         for name in self.datasets:
             for study, title, variant in variants:
                 with _blaming(study, title):
-                    self._add(name, study, title, _on(name, variant))
+                    self._add(name, study, title, _for_dataset(name, variant))
 
     def _add(self, dataset: str, study: str, title: str, variant: Variant) -> None:
         """A cell for each seed that was asked for, and for each further one that the ledger has."""
@@ -151,6 +152,7 @@ class Plan:
             wanted = Job(images, config, features, fingerprint, f"{study}: {title}", {readout}, case)
             if seed >= self.seeds and not self.entry(wanted):
                 break
+            # Variants with one run key share a job, which collects what each of them wants of it.
             job = self.jobs.setdefault((dataset, wanted.key), wanted)
             job.readouts.add(readout)
             job.case |= case
@@ -164,17 +166,17 @@ class Plan:
         plain = self.config(dataset, {"known_k": readout.known_k}, 0, n_classes, n_images)
         return readout.name == "infomap" and run_key(own, fingerprint) == run_key(plain, images.fingerprint)
 
-    def _images(self, source: str | Path, variant: Variant) -> Images:
+    def _images(self, source: str | Path, variant: Variant) -> SplitDataset:
         """The data set under this variant's split. Each is loaded once."""
         split = {name: value for name, value in (self.settings | variant).items() if name in SPLIT_OPTIONS}
         if (key := repr([source, split])) not in self._loaded:
             data = load_dataset(source, self.data, download=self.download, **split).cut(**self.cut)
-            self._loaded[key] = Images(data, source, split)
+            self._loaded[key] = SplitDataset(data, source, split)
         return self._loaded[key]
 
     def config(self, dataset: str, variant: Variant, seed: int, n_classes: int, n_images: int | None = None) -> Config:
         """The variant's settings beat the batch's, which beat --quick-paper's."""
-        variant = _on(dataset, variant)
+        variant = _for_dataset(dataset, variant)
         if dataset in self.datasets:
             preset = self.datasets[dataset].data.preset
         else:  # not read yet
@@ -245,7 +247,7 @@ class Plan:
         return "\n".join([*lines, f"{needed}; {len(self.left())} are left, with {epochs:,} epochs to train"])
 
 
-def _on(dataset: str, variant: Variant) -> Variant:
+def _for_dataset(dataset: str, variant: Variant) -> Variant:
     """With the settings that it has for this data set alone."""
     return variant | variant.get("on", {}).get(dataset, {})
 

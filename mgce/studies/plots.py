@@ -41,17 +41,17 @@ Tables = dict[str, pd.DataFrame]
 
 
 @styled
-def plot_study(study: str, tables: Tables, what: Study | None = None) -> Plot:
-    """`tables` are those of `results.collect` or `results.load_study`. `what` describes a study of your own."""
-    what = what or about(study)
-    figure = PLOTS[what.plot](*tables.values())
-    if what.plot == "sweep":
+def plot_study(name: str, tables: Tables, study: Study | None = None) -> Plot:
+    """`tables` are those of `collect` or `load_study`, in their order. Give `study` if it is one of your own."""
+    study = study or about(name)
+    figure = PLOTS[study.plot](*tables.values())
+    if study.plot == "sweep":
         for ax in figure.axes:
-            ax.set_xlabel(textwrap.fill(what.axis or "value", 24))
-    elif what.axis:
-        figure.axes[0].set_ylabel(what.axis)
-    figure.suptitle(what.heading)
-    return caption(figure, "\n".join(footer(what, tables[study])))
+            ax.set_xlabel(textwrap.fill(study.axis or "value", 24))
+    elif study.axis:
+        figure.axes[0].set_ylabel(study.axis)
+    figure.suptitle(study.heading)
+    return caption(figure, "\n".join(footer(study, tables[name])))
 
 
 def footer(study: Study, table: pd.DataFrame) -> list[str]:
@@ -75,7 +75,7 @@ def setting(table: pd.DataFrame) -> str:
     outside = table[table.source != ""]
     lines = [describe_table(ours)] if len(ours) else [f"{table.dataset.iloc[0]} ({table.n_images.iloc[0]:,} images)"]
     lines += [f"{name}: {', '.join(rows.source.unique())}" for name, rows in outside.groupby("variant", sort=False)]
-    return _lines(*lines, *table.note.unique())
+    return _one_per_line(*lines, *table.note.unique())
 
 
 def dots(ax: Axes, table: pd.DataFrame, column: str, colour: str, digits: int = 3) -> None:
@@ -129,18 +129,18 @@ def _draw_noise(band: Callable[..., object], table: pd.DataFrame, part: str) -> 
     return f"band: the default's {len(default)} seeds"
 
 
-def _lines(*lines: str) -> str:
+def _one_per_line(*lines: str) -> str:
     return "\n".join(filter(None, lines))
 
 
-def _bands(ax: Axes, x: ArrayLike, values: pd.Series, colour: str, **line: Any) -> None:
+def _mean_with_band(ax: Axes, x: ArrayLike, values: pd.Series, colour: str, **line: Any) -> None:
     """A line through the seeds' mean, on a band from the lowest seed to the highest."""
     spread = values.groupby(np.asarray(x)).agg(["mean", "min", "max"]).dropna()
     ax.fill_between(spread.index, spread["min"], spread["max"], color=colour, alpha=0.2, linewidth=0)
     ax.plot(spread["mean"], color=colour, markersize=4, markevery=max(len(spread) // 10, 1), **line)
 
 
-def _line(ax: Axes, x: ArrayLike, values: pd.Series, colour: str, **style: Any) -> None:
+def _mean_with_bars(ax: Axes, x: ArrayLike, values: pd.Series, colour: str, **style: Any) -> None:
     """Through the seeds' mean at each x, with a bar from the lowest seed to the highest."""
     spread = values.groupby(np.asarray(x)).agg(["mean", "min", "max"]).dropna()
     ax.vlines(spread.index, spread["min"], spread["max"], color=colour, linewidth=1)
@@ -154,7 +154,7 @@ def plot_scores(table: pd.DataFrame) -> Plot:
     for ax, (part, colour) in zip(axes, PARTS.items(), strict=True):
         legend = _draw_floor(ax.axvline, table, part), _draw_noise(ax.axvspan, table, part)
         dots(ax, table, part, colour, 1)
-        ax.set(title=part.title(), xlabel=_lines(ACCURACY, *legend))
+        ax.set(title=part.title(), xlabel=_one_per_line(ACCURACY, *legend))
     return figure
 
 
@@ -173,7 +173,7 @@ def plot_beside(table: pd.DataFrame) -> Plot:
     _write(ax, 1, -0.9, "◇ paper (quoted)", INK)
     ax.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     ax.margins(x=0.05)
-    ax.set_xlabel(_lines(f"{ACCURACY} on all unlabelled images", frozen))
+    ax.set_xlabel(_one_per_line(f"{ACCURACY} on all unlabelled images", frozen))
     return figure
 
 
@@ -200,18 +200,18 @@ def plot_sweep(table: pd.DataFrame) -> Plot:
     values, places = np.unique(table.variant.astype(float), return_inverse=True)
     one_split = "split" not in table or table.split.nunique(dropna=False) == 1
     for ax, (column, colour) in zip(axes, panels.items(), strict=True):
-        _line(ax, places, table[column], colour, marker="o")
-        ax.set(xticks=range(len(values)), xticklabels=[f"{value:g}" for value in values], xlabel="value")
+        _mean_with_bars(ax, places, table[column], colour, marker="o")
+        ax.set(xticks=range(len(values)), xticklabels=[f"{value:g}" for value in values])
         if column == "n_categories":
-            _line(ax, places, table.n_classes, GREY, linestyle=":")
-            ax.set_title(_lines("Categories found", "dotted: the true K"), size=9)
+            _mean_with_bars(ax, places, table.n_classes, GREY, linestyle=":")
+            ax.set_title(_one_per_line("Categories found", "dotted: the true K"), size=9)
             continue
         if one_split:
             legend = [_draw_noise(ax.axhspan, table, column), _draw_floor(ax.axhline, table, column)]
         else:  # each split has a floor of its own
-            _line(ax, places, table[f"frozen_{column}"], GREY, linestyle="--")
+            _mean_with_bars(ax, places, table[f"frozen_{column}"], GREY, linestyle="--")
             legend = ["dashed: before training"]
-        ax.set_title(_lines(column.title(), *legend), size=9)
+        ax.set_title(_one_per_line(column.title(), *legend), size=9)
     axes[0].set_ylabel(ACCURACY)
     return figure
 
@@ -234,12 +234,12 @@ def plot_dynamics(table: pd.DataFrame, epochs: pd.DataFrame) -> Plot:
     frozen = _draw_floor(left.axvline, table)
     _draw_floor(middle.axhline, table)
     dots(left, table, "all", INK, 1)
-    left.set(title="All, last epoch", xlabel=_lines(ACCURACY, frozen))
+    left.set(title="All, last epoch", xlabel=_one_per_line(ACCURACY, frozen))
     right.axhline(table.n_classes.iloc[0], color=GREY, linestyle=":")
     for i, (name, rows) in enumerate(epochs.groupby("variant", sort=False)):
         colour = EXPERTS.get(str(name), INK if name == "all three" else CLUSTERS[i % len(CLUSTERS)])
         for ax, column in ((middle, "all"), (right, "concepts")):
-            _bands(ax, rows.epoch, rows[column], colour, marker=MARKERS.get(str(name), "."), label=name)
+            _mean_with_band(ax, rows.epoch, rows[column], colour, marker=MARKERS.get(str(name), "."), label=name)
     middle.set(title="All, by epoch", xlabel="epoch", ylabel=ACCURACY)
     right.set(title="Concepts; dotted: the true K", xlabel="epoch", ylabel="concepts")
     for axis in (middle.xaxis, right.xaxis, right.yaxis):
@@ -266,7 +266,7 @@ def plot_case(table: pd.DataFrame, concepts: pd.DataFrame) -> Plot:
     for ax, column in ((left, "n_concepts"), (right, "accuracy")):
         for name, expert in ROLES.items():
             rows = states[states.expert == expert]
-            _bands(ax, rows.epoch, rows[column], EXPERTS[name], marker=MARKERS[name], label=name)
+            _mean_with_band(ax, rows.epoch, rows[column], EXPERTS[name], marker=MARKERS[name], label=name)
         ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     left.set(title="Concepts, all images", xlabel="epoch", ylabel="concepts")
     right.set(

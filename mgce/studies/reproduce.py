@@ -77,7 +77,9 @@ def reproduce(
     logs = plan.out / "logs"
     run = batch.slurm_executor(logs, device, jobs, slurm or {}) if remote else batch.local_executor(logs, device, jobs)
     failures: list[str] = []
-    tables = {study: write_study(plan, study, note, bare) for study in run_studies(plan, run, failures)}
+    tables = {}
+    for study in run_studies(plan, run, failures):
+        tables[study] = write_study(plan, study, note, bare)
     if notebooks:
         from mgce.studies.execute import run_on_results  # papermill is slow to import
 
@@ -100,7 +102,8 @@ def run_studies(plan: Plan, executor: batch.Executor, failures: list[str]) -> It
     with bar("runs", len(tasks), bool(tasks), unit="run", smoothing=0) as progress:
         for task, problem in executor(tasks) if tasks else ():
             job = waiting.pop(task.name)
-            if problem := problem or _record(plan, job, task.arguments["folder"]):
+            problem = problem or _record(plan, job, task.arguments["folder"])
+            if problem:
                 failures.append(f"{job.images.data.name}, seed {job.config.seed}, {job.title}: {problem}")
                 say(f"FAILED {failures[-1]}", True)
             progress.update()

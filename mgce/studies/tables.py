@@ -49,7 +49,8 @@ def beside(table: pd.DataFrame, paper: pd.DataFrame, counts: bool = False) -> pd
     parts = []
     for whose, rows in (("Ours", table), ("Paper (quoted)", paper.filter(table.columns))):
         if len(rows):
-            parts.append(summary(rows.assign(dataset=f"{whose}, " + rows.dataset if several else f"{whose}:"), counts))
+            heading = (f"{whose}, " + rows.dataset) if several else f"{whose}:"
+            parts.append(summary(rows.assign(dataset=heading), counts))
     return pd.concat(parts, axis=1).fillna("–").rename_axis(None)
 
 

@@ -113,7 +113,7 @@ def test_confidence_falls_where_only_training_holds_a_category_together():
 
     def with_frozen(frozen):
         frozen = unit(frozen - frozen.mean(0))
-        return Confidence(frozen, truth, truth < 0)(frozen, truth, trained, np.ones(len(x)), own=True).mean()
+        return Confidence(frozen, truth, truth < 0)(frozen, truth, trained, np.ones(len(x)), are_members=True).mean()
 
     assert with_frozen(np.random.default_rng(0).normal(size=x.shape)) < 0.65 < 0.95 < with_frozen(x)
 
@@ -190,3 +190,14 @@ def test_confidence_is_near_the_share_that_is_right():
     model = MGCE(**PLUS).fit_vectors(x, y, truth=truth)
     assert 0.4 < model.metrics_["all"] < 0.97  # or there would be nothing to judge
     assert model.assignments_.confidence[y < 0].mean() == pytest.approx(model.metrics_["all"], abs=0.15)
+
+
+def test_k_is_chosen_again_when_a_collection_has_grown_in_small_steps():
+    x, truth = gaussians([40] * 6)
+    y, place = labelled(truth, range(3)), np.arange(len(x)) % 40
+    run, chosen_on = None, []
+    for size in (20, 27, 36):  # of a class. Each step is under 1.5, and both together are over it
+        rows = np.flatnonzero((place < size) | (y >= 0))
+        run = MGCE(**PLUS).fit_vectors(x[rows], y[rows], paths=rows, previous=run).run_
+        chosen_on.append(run.metrics["n_images_for_k"])
+    assert chosen_on[0] == chosen_on[1] < chosen_on[2] == len(rows)

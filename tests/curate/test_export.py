@@ -103,3 +103,9 @@ def test_a_refused_export_writes_neither_the_folder_nor_the_manifest(home, out, 
         export(home / "run", home / out, home / manifest)
     assert not (home / "manifest.csv").exists()
     assert not (home / "sorted").exists()
+
+
+def test_no_export_goes_into_the_images_folder_while_one_stands_in_it(home, monkeypatch):
+    monkeypatch.chdir(home / "photos")
+    with pytest.raises(ValueError, match="inside the images' folder"):
+        export(home / "run", "sorted")

@@ -59,3 +59,12 @@ def test_a_category_that_was_ruled_out_adds_no_worth(blobs):
     before = worth()
     review.keep_apart("new-009", "ant")
     assert worth() < before / 2
+
+
+def test_an_undone_answer_leaves_no_images_to_ask_about_first(blobs):
+    review = Review.open(blobs)
+    before = [question.key for question in review.questions(50)]
+    question = next(q for q in review.questions(50) if len(q.rows) == 15)
+    review.answer(question, question.category, question.rows[:2])
+    review.undo()
+    assert [question.key for question in review.questions(50)] == before

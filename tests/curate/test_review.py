@@ -194,3 +194,14 @@ def test_predict_honours_the_review(blob_vectors, tmp_path, recipe):
         placed = model.predict_vectors(typical)
         assert placed.category.tolist() == ["ant", "bee", "cricket", "", f, f]
         assert placed.status.tolist() == ["known", "known", "known", "outlier", "new", "new"]
+
+
+def test_a_path_that_is_also_a_category_is_refused(blob_vectors, tmp_path):
+    x, labels, _ = blob_vectors
+    numbered = [{"ant": 0, "bee": 1}.get(label) for label in labels]
+    MGCE(recipe="plus", k=10, workers=1, verbose=False, report=False).fit_vectors(x, numbered, out=tmp_path / "run")
+    review = Review.open(tmp_path / "run")
+    with pytest.raises(ValueError, match="both a category and an image"):
+        review.junk("1")
+    review.junk(1)
+    assert review.table.query("status == 'junk'").path.tolist() == ["1"]

@@ -14,6 +14,7 @@ from mgce import MGCE, Review, Workbench, discover, update
 from mgce.bank import fill as bank
 from mgce.cli import main
 from mgce.runs import folder as runs
+from mgce.runs.previous import Previous
 
 pytestmark = pytest.mark.filterwarnings("ignore:1 unreadable")
 QUIET = {"verbose": False, "report": False, "workers": 1}
@@ -306,3 +307,32 @@ def test_a_class_folder_with_its_accents_stored_otherwise_is_the_same_class(home
     (folder := home / "photos/Ro\u0308tel").mkdir()
     (home / "photos/unlabelled/grey1.png").rename(folder / "grey1.png")
     assert [name for name in set(where(next_round(home / "run"))) if name.endswith("tel")] == ["R\u00f6tel"]
+
+
+def test_an_image_that_returns_in_a_class_folder_gets_that_label(home):
+    Review.open(home / "run").junk("unlabelled/red2.png")
+    (home / "photos/unlabelled/red2.png").rename(home / "red2.png")
+    run = next_round(home / "run")
+    (home / "red2.png").rename(home / "photos/=1+1/red2.png")
+    assert where(next_round(run))["=1+1/red2.png"] == "=1+1"
+
+
+def test_a_round_that_raised_its_count_is_found_by_the_same_command(blobs):
+    review = Review.open(blobs)
+    review.move("c0", "cat")
+    review.move("d0", "dog")
+    first = update(blobs, blobs.with_name("next"), n_categories=3, **QUIET)
+    assert first.config.n_categories == 4
+    assert update(blobs, blobs.with_name("next"), n_categories=3, **QUIET).assignments_.equals(first.assignments_)
+    with pytest.raises(FileExistsError, match="things have changed"):
+        update(blobs, blobs.with_name("next"), n_categories=5, **QUIET)
+
+
+def test_a_decision_is_a_reason_to_move_guesses_in_the_next_round_alone(blobs, monkeypatch):
+    news, keep = [], Previous.keep
+    monkeypatch.setattr(
+        Previous, "keep", lambda self, fresh: news.append(self.newly_labelled.sum()) or keep(self, fresh)
+    )
+    Review.open(blobs).confirm(["c0", "c1"])
+    next_round(next_round(blobs))
+    assert news == [2, 0]

@@ -116,3 +116,19 @@ def test_slurm_without_submitit_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setattr(batch, "find_spec", lambda _: None)
     with pytest.raises(OSError, match="pip install submitit"):
         slurm_executor(tmp_path, "cpu", None, {})
+
+
+@pytest.mark.parametrize(
+    ("options", "kept", "dropped"),
+    [
+        ({"time-min": "1:00:00", "mem-bind": "local", "gres": "tmp:10G"}, {"time", "mem", "gpus-per-node"}, set()),
+        ({"mem-per-cpu": "4G", "gres": "gpu:a100:1"}, {"time", "cpus-per-task"}, {"mem", "gpus-per-node"}),
+        ({"cpus-per-gpu": "4", "gpus": "1"}, {"time", "mem"}, {"cpus-per-task", "gpus-per-node"}),
+    ],
+)
+def test_a_default_gives_way_only_to_an_option_that_replaces_it(submit, options, kept, dropped):
+    lines = submit([Task("run", {})], options)
+    given = {line.removeprefix("#SBATCH --").partition("=")[0] for line in lines}
+    assert kept <= given
+    assert not dropped & given
+    assert "#SBATCH --time=12:00:00" in lines

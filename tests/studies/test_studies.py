@@ -201,3 +201,15 @@ def test_a_job_array_on_a_real_slurm(flags, tmp_path):
     subprocess.run(command, check=True, timeout=400)
     assert load("mine", tmp_path)["fashion"].seed.tolist() == [0, 1]
     assert sorted(path.name[:3] for path in tmp_path.glob("logs/*_log.out")) == ["1_0", "1_1"]
+
+
+@pytest.mark.parametrize("option", [{"known_k": True}, {"readout": "kmeans"}])
+def test_a_key_of_a_variant_is_refused_for_a_whole_batch(tmp_path, option):
+    with pytest.raises(ValueError, match="each study sets it"):
+        plan(["main"], tmp_path, **option)
+
+
+def test_a_plot_of_training_refuses_a_file_of_features_before_any_run(tmp_path, monkeypatch):
+    monkeypatch.setitem(STUDIES, "mine", Study("Mine", None, {"Mine": {"features": "mine.npy"}}, "gains"))
+    with pytest.raises(ValueError, match="does not train"):
+        plan(["mine"], tmp_path)
