@@ -11,7 +11,7 @@ import numpy as np
 from scipy.stats import false_discovery_control
 
 from mgce.beyond.polish import settle
-from mgce.beyond.space import Space, components, fit_metric
+from mgce.beyond.space import MOST_QUERIES, WELL_LABELLED, Space, components, fit_metric
 from mgce.cluster.communities import by_size
 from mgce.cluster.kmeans import means
 from mgce.cluster.neighbours import nearest_among, normalise
@@ -20,9 +20,8 @@ from mgce.config import Config
 REJECTED = 0.11  # share of the held-out images that fall below the threshold of familiarity
 HIGHEST_P, FALSE_DISCOVERY_RATE = 0.15, 0.75  # of the images that are suspected of not belonging to a known class
 OUTLIER_P = 0.055  # below which a suspect that finds no new category is an outlier
-WELL_LABELLED = 1 / 3  # share of the images with a label, from which the labels show all that a class looks like
 NEAREST = 3
-FOLDS, MOST_QUERIES = 5, 2000
+FOLDS = 5
 
 
 class Novelty:

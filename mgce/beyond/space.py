@@ -14,6 +14,7 @@ from mgce.config import Config
 SHRINKAGE = 0.3  # of the mean variance, added in every direction, since a few labels cannot see them all
 ISOLATED = 0.5  # of the usual cosine: an image needs a few neighbours at least this near
 LINKS, VOTERS = 10, 20  # nearest neighbours that joining looks at, and confidence
+WELL_LABELLED = 1 / 3  # share of the images with a label, from which the labels show all that a class looks like
 MOST_QUERIES = 2000
 
 
@@ -106,10 +107,27 @@ def make_space(x: np.ndarray, y: np.ndarray, k: int, config: Config) -> Space:
         table = nearest(vectors, k, config.device, config.search)
 
     ids, cosine = unsmoothed_table.first(config.min_size)
-    usual = float(np.median(cosine[:, -1])) if cosine.size else 0
+    usual = _usual_cosine(x, y, cosine, config)
     threshold = ISOLATED * usual if usual > 0 else -2  # among a handful of images, none stands out
     outliers = is_isolated(cosine, y[ids] >= 0, threshold) & (y < 0)
     return Space(vectors, table, unsmoothed, unsmoothed_table, metric, threshold, outliers)
+
+
+def _usual_cosine(x: np.ndarray, y: np.ndarray, cosine: np.ndarray, config: Config) -> float:
+    """The median of the last column of `cosine` [N, n]: how near an image's nth neighbour usually is.
+
+    Whitening draws the labelled images closer together than any other can be. Where they are many, they would set a
+    standard that makes outliers of the rest. So a fifth of them lose their labels, and only unlabelled images count.
+    """
+    if not cosine.size:
+        return 0
+    labelled = y >= 0
+    if not config.whiten or labelled.mean() < WELL_LABELLED:
+        return float(np.median(cosine[:, -1]))
+    shown = np.where(labelled.cumsum() % 5 == 0, -1, y)
+    whitened = fit_metric(x, shown, config).whiten(x)
+    queries = whitened[shown < 0][:MOST_QUERIES] if (shown < 0).any() else whitened
+    return float(np.median(nearest_among(queries, whitened, cosine.shape[1] + 1).cosine[:, -1]))  # the first is itself
 
 
 def label_agreement(x: np.ndarray, y: np.ndarray) -> float:

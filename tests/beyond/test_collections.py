@@ -201,3 +201,10 @@ def test_k_is_chosen_again_when_a_collection_has_grown_in_small_steps():
         run = MGCE(**PLUS).fit_vectors(x[rows], y[rows], paths=rows, previous=run).run_
         chosen_on.append(run.metrics["n_images_for_k"])
     assert chosen_on[0] == chosen_on[1] < chosen_on[2] == len(rows)
+
+
+@pytest.mark.parametrize("n_labels", [12, 18])
+def test_a_small_collection_that_is_mostly_labelled_keeps_its_other_images(n_labels):
+    x, truth = gaussians([20] * 3, noise=2, width=384)
+    model = MGCE(**PLUS).fit_vectors(x, labelled(truth, range(3), n_labels), truth=truth)
+    assert model.metrics_["all"] > 0.9
