@@ -128,7 +128,7 @@ STUDIES = {
         "Our results beside the paper's",
         None,
         _rows("Frozen, semi-supervised k-means, K given", "GCD, K given", "SimGCD, K given", "DCCL, K given")
-        | _rows("CMS, K given", _I, _II, _III, _IV)
+        | _rows("CMS, K given", _I, _II, _III, "MGCE, K given")
         | _rows("Frozen, Semi-Infomap, K unknown", "GCD, K unknown", "DCCL, K unknown", "MGCE, K unknown"),
         "beside",
     ),
