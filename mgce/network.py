@@ -48,9 +48,12 @@ class WideLayer(nn.Module):
 
     def forward(self, h: Tensor) -> Tensor:
         """[B, 256] -> unit vectors that have the inner products of Wh [B, 65536], which is all that Eq. 1 reads."""
-        w = F.normalize(self.directions, dim=-1)
-        # With LLᵀ = WᵀW, Lᵀh has them too, in 256 numbers. That saves a CPU most of a step.
-        basis = torch.linalg.cholesky((w.T @ w).float()) if h.is_cpu else w.T
+        w = self.directions * self.directions.norm(dim=-1, keepdim=True).reciprocal()
+        basis = w.T
+        if h.is_cpu:  # with LLᵀ = WᵀW, Lᵀh has them too, in 256 numbers. That saves a CPU most of a step
+            # WᵀW is symmetric, so the gradient through one factor gives that through the other, at no further product.
+            one_way = (w.T @ w.detach()).float()
+            basis = torch.linalg.cholesky(one_way + one_way.T - one_way.detach())
         return F.normalize((h @ basis).float(), dim=-1)
 
 

@@ -31,6 +31,7 @@ class Benchmark:
     known: str | int  # a split file, or this many classes from the first
     published: tuple[int, int]  # labelled and unlabelled images
     source: Archive | str  # what to download, or where people get it
+    layout: str = ""  # `contents` for a message, where the patterns would puzzle a reader
 
 
 def _inaturalist(folder: str, known: int, published: tuple[int, int]) -> Benchmark:
@@ -50,8 +51,8 @@ BENCHMARKS = {
     "cars": Benchmark(
         "stanford_cars", ("*devkit/", "cars_train/"), readers.read_cars,
         "scars_osr_splits.pkl", (2000, 6144),
-        "Of the devkit it needs devkit/cars_train_annos.mat and devkit/cars_meta.mat. "
-        "Stanford's own download is gone, and people get both folders from copies on Kaggle",
+        "Stanford's own download is gone; people get cars_train and the devkit from copies on Kaggle",
+        layout="devkit/cars_train_annos.mat, devkit/cars_meta.mat, cars_train/",
     ),
     "aircraft": Benchmark(
         "fgvc-aircraft-2013b", ("data/images_variant_trainval.txt", "data/images/"), readers.read_aircraft,
@@ -207,7 +208,7 @@ def _find_root(benchmark: Benchmark, data: Path) -> Path | None:
 def _get(benchmark: Benchmark, data: Path, download: bool) -> Path:
     """Download a data set that is absent, or say what was expected and where to get it."""
     usual, source = data / benchmark.folder, benchmark.source
-    expected = f"expected {usual}/ with {', '.join(benchmark.contents)}."
+    expected = f"expected {usual}/ with {benchmark.layout or ', '.join(benchmark.contents)}."
     if isinstance(source, str):
         raise FileNotFoundError(f"{expected} {source}.")
     if usual.exists() or not download:

@@ -322,10 +322,10 @@ def test_a_round_that_raised_its_count_is_found_by_the_same_command(blobs):
     review.move("c0", "cat")
     review.move("d0", "dog")
     first = update(blobs, blobs.with_name("next"), n_categories=3, **QUIET)
-    assert first.config.n_categories == 4
+    assert first.config.n_categories == 6  # four names, and the two categories that c0 and d0 were ruled out of
     assert update(blobs, blobs.with_name("next"), n_categories=3, **QUIET).assignments_.equals(first.assignments_)
     with pytest.raises(FileExistsError, match="things have changed"):
-        update(blobs, blobs.with_name("next"), n_categories=5, **QUIET)
+        update(blobs, blobs.with_name("next"), n_categories=7, **QUIET)
 
 
 def test_a_decision_is_a_reason_to_move_guesses_in_the_next_round_alone(blobs, monkeypatch):
