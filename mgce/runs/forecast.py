@@ -55,7 +55,7 @@ def _step_seconds(vit: VisionTransformer, batch: int, config: Config) -> float:
     """One step of a network that is then thrown away, on blank tokens of one class and one concept."""
     device = config.device
     n_experts = len(config.expert_scales)
-    (n_tokens, width) = Trunk(vit).shape
+    n_tokens, width = Trunk(vit).shape
     step = Step(Network(vit, 1, config).to(device), config)
     mu = torch.ones(n_experts, 2, width, device=device) / width**0.5
     step.begin_epoch(mu, torch.ones(n_experts, 2, dtype=torch.bool, device=device), lr=0, alpha=0, tau_t=1)

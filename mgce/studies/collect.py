@@ -28,10 +28,10 @@ def collect(plan: Plan, study: str, dataset: str, note: str = "") -> dict[str, p
     for cell in cells:
         if cell.scores:
             rows.append(_row(cell, cell.scores, note))
-        elif cell.job and (entry := plan.entry(cell.job)):
+        elif cell.job and (entry := plan.entry(cell.job, only=cell.readout)):
             rows.append(_row(cell, _measured(cell, entry, cell.job.features), note))
             curves.append(_curve(cell, entry))
-            if plot == "case" and cell.job.case:
+            if plot == "case" and cell.job.case and "case" in entry:
                 case.append(case_table(entry["case"], dataset=dataset, seed=cell.seed))
     if not rows or (plot == "case" and not case):
         return {}

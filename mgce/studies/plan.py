@@ -195,9 +195,11 @@ class Plan:
             request["device"] = "cpu"
         return resolve(request, n_images, card=GPU_DEFAULTS if self.remote_gpu else None)
 
-    def entry(self, job: Job) -> Entry | None:
-        """The job's line in the ledger, if that has all that is wanted of it."""
+    def entry(self, job: Job, only: Readout | None = None) -> Entry | None:
+        """The job's line in the ledger, if that has all that is wanted of it, or else the `only` score asked for."""
         entry = self.ledgers[job.images.data.name].find(job.key)
+        if entry and only:
+            return entry if str(only) in entry["scores"] else None
         if not entry or (job.case and "case" not in entry):
             return None
         return entry if all(str(readout) in entry["scores"] for readout in job.readouts) else None

@@ -123,6 +123,17 @@ def test_a_study_keeps_the_ledgers_further_seeds_and_a_folder_is_not_trained_aga
     assert {file: file.stat().st_mtime_ns for file in tmp_path.glob("fashion/*/metrics.json")} == finished
 
 
+def test_a_row_stays_in_its_table_when_another_score_of_its_run_fails(run, tmp_path, monkeypatch):
+    frozen = {"own": {"epochs": 0}}
+    before = run(Study("Mine", None, frozen))
+    (tmp_path / "figures/fashion/mine.csv").unlink()
+    monkeypatch.setattr("mgce.studies.readouts.search_count", lambda *_: 1 / 0)
+    with pytest.raises(ValueError, match="1 failed"):
+        run(Study("Mine", None, frozen | {"k-means": {"epochs": 0, "readout": "kmeans"}}))
+    after = load("mine", tmp_path)["fashion"]
+    assert (after.variant.tolist(), after["all"].tolist()) == (["own"], before["all"].tolist())
+
+
 def test_the_case_study_counts_every_unlabelled_image_and_the_notebooks_show_a_batch(run, tmp_path, monkeypatch):
     def here(notebook, target, parameters, verbose):
         """In this process, which saves a kernel's imports."""

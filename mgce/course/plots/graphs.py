@@ -131,7 +131,7 @@ def _draw_images(ax: Axes, xy: np.ndarray, images: Sequence[ImageLike], clusters
     low, span = xy.min(0), np.ptp(xy, axis=0)
     scaled = (xy - low) / span * [2, 1]
     distance = np.linalg.norm(scaled - scaled[0], axis=1)
-    (dx, dy) = span * [0.018, 0.034]
+    dx, dy = span * [0.018, 0.034]
     for _ in range(min(count, len(xy))):
         i = distance.argmax()
         x, y = xy[i]
