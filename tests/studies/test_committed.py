@@ -41,7 +41,7 @@ def test_the_page_and_the_notebook_give_the_tables_answers(study, notebook):
 
 def test_the_readme_and_the_first_notebook_give_the_tables_means():
     (row,) = (line for line in (ROOT / "README.md").read_text("utf-8").splitlines() if line.startswith("| Ours |"))
-    names = ["Frozen, semi-supervised k-means, K given", "SimGCD, K given", "MGCE, K given"]
+    names = ["Frozen, semi-supervised k-means, K given", "GCD, K given", "SimGCD, K given", "MGCE, K given"]
     means = [f"{BESIDE[name]:.1f}" for name in (*names, "MGCE, K unknown")]
     assert [cell.strip(" *") for cell in row.split("|")[2:-1]] == means
-    assert f"| {means[0]}% | **{means[2]}%** |" in shown_in("01"), "run: make notebooks ONLY=01"
+    assert f"| {means[0]}% | **{means[3]}%** |" in shown_in("01"), "run: make notebooks ONLY=01"
