@@ -44,4 +44,5 @@ def test_the_readme_and_the_first_notebook_give_the_tables_means():
     names = ["Frozen, semi-supervised k-means, K given", "GCD, K given", "SimGCD, K given", "MGCE, K given"]
     means = [f"{BESIDE[name]:.1f}" for name in (*names, "MGCE, K unknown")]
     assert [cell.strip(" *") for cell in row.split("|")[2:-1]] == means
-    assert f"| {means[0]}% | **{means[3]}%** |" in shown_in("01"), "run: make notebooks ONLY=01"
+    frozen, ours = BESIDE["Frozen, semi-supervised k-means, K given"], BESIDE["MGCE, K given"]
+    assert f"| {frozen:.1f}% | **{ours:.1f}%** |" in shown_in("01"), "run: make notebooks ONLY=01"
