@@ -49,7 +49,19 @@ def run_file(file: Path) -> ModuleType:
 
 def file_hash(file: Path) -> str:
     """Of a file and of those beside it that it imports. Nothing is run, and line endings do not count."""
-    sources = [path.read_bytes().replace(b"\r\n", b"\n") for path in (file, *_neighbours(file).values())]
+    return _hash([file, *_neighbours(file).values()])
+
+
+def module_hash(module: ModuleType) -> str:
+    """A module of a package counts with all of that package's files, since it may reach any of them."""
+    top = sys.modules.get(module.__name__.partition(".")[0], module)
+    if not hasattr(top, "__path__"):
+        return file_hash(Path(str(module.__file__)))
+    return _hash(sorted(file for folder in top.__path__ for file in Path(folder).rglob("[!.]*.py")))
+
+
+def _hash(files: list[Path]) -> str:
+    sources = [file.read_bytes().replace(b"\r\n", b"\n") for file in files]
     return hashlib.sha256(b"\0".join(sources)).hexdigest()[:16]
 
 

@@ -17,7 +17,7 @@ import torch
 from sklearn.base import BaseEstimator
 
 from mgce.config import is_record
-from mgce.seams.files import file_hash
+from mgce.seams.files import file_hash, module_hash
 
 _INSTALLED = [sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")] + [Path(__file__).parents[1]]
 _NOT_CODE = {  # what Python itself puts into a class
@@ -75,7 +75,7 @@ def _contents(thing: Any) -> list[Any]:
     if isinstance(thing, list | tuple | dict):
         return list(thing.items() if isinstance(thing, dict) else thing)
     if isinstance(thing, ModuleType):
-        return [thing.__name__ if _is_installed(thing) else file_hash(Path(str(thing.__file__)))]
+        return [thing.__name__ if _is_installed(thing) else module_hash(thing)]
     if isinstance(thing, CodeType):
         return [thing.co_code, thing.co_names, thing.co_consts]
     if isinstance(thing, partial):
@@ -115,5 +115,6 @@ def _is_installed(module: ModuleType | None) -> bool:
     """Whether it belongs to Python, a library or this package, and not to the user."""
     if module is None or module.__name__ == "__main__":
         return False
-    file = getattr(module, "__file__", None)
+    folders = vars(module).get("__path__", [])  # a package without __init__.py has these, and no file
+    file = getattr(module, "__file__", None) or next(iter(folders), None)
     return not file or "site-packages" in Path(file).parts or any(map(Path(file).is_relative_to, _INSTALLED))

@@ -1,5 +1,7 @@
 """Code that does the same has one record, and any edit makes another."""
 
+import sys
+
 import pytest
 
 from mgce.seams.files import load_code
@@ -72,3 +74,21 @@ def test_a_file_counts_with_the_files_that_it_imports(tmp_path):
     (tmp_path / "my.py").write_text("\ndef loss(:")
     with pytest.raises(ValueError, match=r"my.py, line 2"):
         record_of(code)
+
+
+@pytest.mark.parametrize("has_init", [True, False])
+@pytest.mark.parametrize("imported", ["import mine.losses; used = mine", "from mine import losses as used"])
+def test_an_object_counts_with_the_package_that_it_uses(tmp_path, monkeypatch, has_init, imported):
+    package = tmp_path / "mine"
+    package.mkdir()
+    if has_init:
+        (package / "__init__.py").touch()
+    (package / "losses.py").write_text("from .weights import W")
+    monkeypatch.syspath_prepend(tmp_path)
+    records = []
+    for weight in (1, 2, 1):
+        (package / "weights.py").write_text(f"W = {weight}")
+        records.append(record_in_a_notebook(f"{imported}\nloss = lambda batch: used"))
+    for name in ("mine", "mine.losses", "mine.weights"):
+        del sys.modules[name]
+    assert records[0] == records[2] != records[1]
