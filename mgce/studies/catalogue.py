@@ -77,6 +77,7 @@ _MAIN: dict[str, Variant] = {
     "DCCL, K given": DCCL | K | SEMI_KMEANS,
     "CMS, K given": CMS | K,
     "MGCE, K given": K,
+    "plus, no training, K given": PLUS | FROZEN | K,
     "plus, K given": PLUS | K,
     "Frozen, k-means, K unknown": FROZEN | KMEANS,
     "Frozen, semi-supervised k-means, K unknown": FROZEN | SEMI_KMEANS,
@@ -85,6 +86,7 @@ _MAIN: dict[str, Variant] = {
     "DCCL, K unknown": DCCL,
     "CMS, K unknown": CMS,
     "MGCE, K unknown": {},
+    "plus, no training, K unknown": PLUS | FROZEN,
     "plus, K unknown": PLUS,
 }
 BASELINES = {name: variant for name, variant in _MAIN.items() if not name.startswith(("MGCE", "plus", "CMS"))}
@@ -142,6 +144,8 @@ STUDIES = {
             "Does MGCE gain from being told K?": ("MGCE, K given", "MGCE, K unknown"),
             "With K given, does plus beat MGCE?": ("plus, K given", "MGCE, K given"),
             "With K unknown, does plus beat MGCE?": ("plus, K unknown", "MGCE, K unknown"),
+            "With K unknown, does MGCE beat untrained plus?": ("MGCE, K unknown", "plus, no training, K unknown"),
+            "With K unknown, does plus gain from training?": ("plus, K unknown", "plus, no training, K unknown"),
         },
     ),
     "full-length": Study(
