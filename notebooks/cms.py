@@ -51,18 +51,28 @@ def cut(tree: np.ndarray, count: int) -> np.ndarray:
     return fcluster(tree, count, "maxclust") - 1
 
 
-def estimate_count(tree: np.ndarray, y: np.ndarray) -> int:
-    """The cut that scores best. Of equals the finest wins, since labelled images cannot see new classes merge.
+def size_gap(clusters: np.ndarray, y: np.ndarray) -> float:
+    """How unlike in mean size the clusters that hold a label are to the new ones, which hold none."""
+    sizes = np.bincount(clusters)
+    known = np.isin(np.arange(len(sizes)), clusters[y >= 0])
+    return np.inf if known.all() else abs(np.log(sizes[known].mean() / sizes[~known].mean()))
 
-    The authors score a validation set. We have none, so we score the labelled training images.
+
+def estimate_count(tree: np.ndarray, y: np.ndarray) -> int:
+    """The cut that scores best. Of equals, the one whose new clusters are most like the known ones in size.
+
+    The authors score a validation set. We have none, so we score the labelled training images. Training can
+    learn those by heart, and then they score 100% both where new classes merge and where they shatter.
     """
     fewest = len(np.unique(y[y >= 0]))
     counts = np.unique(np.geomspace(fewest, max(len(y) // 4, fewest), 200).round().astype(int))
-    return max(counts, key=lambda count: (score(cut(tree, count), y), count))
+    scores = np.array([score(cut(tree, count), y) for count in counts])
+    equals = counts[scores == scores.max()]
+    return min(equals, key=lambda count: size_gap(cut(tree, count), y))
 
 
 class Ward:
-    """Ward's clustering of vectors that shift for as long as the score rises. It holds N² distances."""
+    """Ward's clustering of vectors that shift until the score stops rising. It holds N² distances."""
 
     def __init__(self, n_clusters: int | None = None) -> None:
         self.n_clusters = n_clusters
@@ -72,13 +82,15 @@ class Ward:
             raise ValueError("CMS needs labelled images: they choose its cut and end its shifts")
         v, tree = torch.tensor(X), ward(X)
         count = self.n_clusters or estimate_count(tree, y)
-        best = cut(tree, count)
-        while True:
+        best, idle = cut(tree, count), 0
+        while idle < 2:  # shifts in a row that gained nothing
             v = torch.cat([mean_shift(block, v) for block in v.split(1024)])
             clusters = cut(ward(v.numpy()), count)
-            if score(clusters, y) <= score(best, y):
-                return best
-            best = clusters
+            gain = score(clusters, y) - score(best, y)
+            idle = 0 if gain > 0 else idle + 1
+            if gain >= 0:  # of equals, the later shift wins
+                best = clusters
+        return best
 
 
 WARD = {"clusterer": f"{__file__}:Ward", "min_size": 1}  # CMS has no outliers

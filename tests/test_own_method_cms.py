@@ -62,25 +62,34 @@ def blobs(seed, spread):
     return normalize(x), np.where((truth < 4) & (np.arange(120) % 2 == 0), truth, -1), truth
 
 
-def test_the_clusterer_shifts_while_the_labelled_images_gain(cms):
+def test_the_clusterer_keeps_the_last_best_shift_and_stops_after_two_without_a_record(cms):
     shifts = []
     for seed in range(6):
         v, y, _ = blobs(seed, 5)
         found, answers, scores = cms.Ward(6).fit_predict(v, y), [], []
-        while len(scores) < 2 or scores[-1] > scores[-2]:
+        while len(scores) < 3 or max(scores[-2:]) > max(scores[:-2]):
             answers.append(AgglomerativeClustering(6).fit_predict(v))
             scores.append(clustering_accuracy(y[y >= 0], answers[-1][y >= 0]).all)
             v = np.array([shift(one, v) for one in v])
-        assert adjusted_rand_score(found, answers[-2]) == 1
-        shifts.append(len(answers) - 2)
-    assert min(shifts) == 0 < max(shifts)
+        shifts.append(max(i for i, score in enumerate(scores) if score == max(scores)))
+        assert adjusted_rand_score(found, answers[shifts[-1]]) == 1
+    assert len(set(shifts)) > 1
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_labels_that_were_learnt_by_heart_neither_merge_nor_shatter_the_new_classes(cms, seed):
+    """Each known class is one point, so every cut from 5 clusters to 30 scores 100%."""
+    truth = np.arange(120) // 15
+    y = np.where((truth < 4) & (np.arange(120) % 2 == 0), truth, -1)
+    noise = np.random.default_rng(seed).normal(0, 0.05, (120, 8))
+    v = normalize(np.eye(8)[truth] + noise * (truth >= 4)[:, None])
+    assert adjusted_rand_score(cms.Ward().fit_predict(v, y), truth) == 1
 
 
 def test_with_k_unknown_no_cut_scores_better(cms):
     v, y, truth = blobs(0, 1)
     found = cms.Ward().fit_predict(v, y)
     assert cms.score(found, y) == 1
-    assert cms.score(AgglomerativeClustering(found.max() + 2).fit_predict(v), y) < 1
-    assert all(len(set(truth[found == cluster])) == 1 for cluster in set(found))
+    assert adjusted_rand_score(found, truth) == 1
     with pytest.raises(ValueError, match="needs labelled images"):
         cms.Ward().fit_predict(v, np.full(120, -1))
