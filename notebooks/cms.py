@@ -51,15 +51,15 @@ def cut(tree: np.ndarray, count: int) -> np.ndarray:
     return fcluster(tree, count, "maxclust") - 1
 
 
-def size_gap(clusters: np.ndarray, y: np.ndarray) -> float:
-    """How unlike in mean size the clusters that hold a label are to the new ones, which hold none."""
+def is_shattered(clusters: np.ndarray, y: np.ndarray) -> bool:
+    """Whether the new clusters, which hold no label, have a mean size below the lower quartile of the known ones."""
     sizes = np.bincount(clusters)
     known = np.isin(np.arange(len(sizes)), clusters[y >= 0])
-    return np.inf if known.all() else abs(np.log(sizes[known].mean() / sizes[~known].mean()))
+    return not known.all() and sizes[~known].mean() < np.quantile(sizes[known], 0.25)
 
 
 def estimate_count(tree: np.ndarray, y: np.ndarray) -> int:
-    """The cut that scores best. Of equals, the one whose new clusters are most like the known ones in size.
+    """The cut that scores best. Of equals the finest wins, short of shattering the new classes.
 
     The authors score a validation set. We have none, so we score the labelled training images. Training can
     learn those by heart, and then they score 100% both where new classes merge and where they shatter.
@@ -68,7 +68,7 @@ def estimate_count(tree: np.ndarray, y: np.ndarray) -> int:
     counts = np.unique(np.geomspace(fewest, max(len(y) // 4, fewest), 200).round().astype(int))
     scores = np.array([score(cut(tree, count), y) for count in counts])
     equals = counts[scores == scores.max()]
-    return min(equals, key=lambda count: size_gap(cut(tree, count), y))
+    return max((count for count in equals if not is_shattered(cut(tree, count), y)), default=equals[0])
 
 
 class Ward:
