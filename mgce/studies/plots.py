@@ -37,6 +37,7 @@ PARTS = {"all": INK, "old": OLD, "new": NEW}
 ACCURACY = "accuracy (%)"
 FAR = 10  # points. A floor further below the scores is written and not drawn, or it would squeeze them together
 BARS = "A bar is a class's unlabelled images. Within one panel, a colour and letter is one concept; grey is outliers."
+SPREAD = "Scores are means over seeds, and ± is their standard deviation"
 Tables = dict[str, pd.DataFrame]
 
 
@@ -51,7 +52,10 @@ def plot_study(name: str, tables: Tables, study: Study | None = None) -> Plot:
     elif study.axis:
         figure.axes[0].set_ylabel(study.axis)
     figure.suptitle(study.heading)
-    return caption(figure, "\n".join(footer(study, tables[name])))
+    lines = footer(study, tables[name])
+    if lines[-1] == SPREAD and study.plot not in ("sweep", "case"):
+        lines[-1] += ". A tick is one seed"
+    return caption(figure, "\n".join(lines))
 
 
 def footer(study: Study, table: pd.DataFrame) -> list[str]:
@@ -64,7 +68,7 @@ def footer(study: Study, table: pd.DataFrame) -> list[str]:
     if study.plot == "beside":
         lines = [f"Ours: {lines[0]}", *lines[1:], f"Paper: {PAPERS_SETTING}"]
     if table.duplicated("variant").any():
-        lines.append("Scores are means over seeds, and ± is their standard deviation")
+        lines.append(SPREAD)
     return lines
 
 
@@ -90,7 +94,7 @@ def dots(ax: Axes, table: pd.DataFrame, column: str, colour: str, digits: int = 
     ax.set_yticks(range(len(groups)), [shown(str(name)) for name, _ in groups])
     ax.set_ylim(len(groups) - 0.4, -0.6)
     ax.margins(x=0.12)
-    ax.xaxis.set_major_locator(MaxNLocator(3))
+    ax.xaxis.set_major_locator(MaxNLocator(3, min_n_ticks=3))
     ax.grid(axis="y", color=FAINT, linewidth=0.5)
     given = table.groupby("variant", sort=False).k_given.first().to_numpy()
     for boundary in np.flatnonzero(given[1:] != given[:-1]):  # between the rows with K given and those without

@@ -41,7 +41,8 @@ def test_the_page_and_the_notebook_give_the_tables_answers(study, notebook):
 
 def test_the_readme_and_the_first_notebook_give_the_tables_means():
     (row,) = (line for line in (ROOT / "README.md").read_text("utf-8").splitlines() if line.startswith("| Ours |"))
-    names = ["Frozen, semi-supervised k-means, K given", "GCD, K given", "SimGCD, K given", "MGCE, K given"]
+    methods = ["Frozen, semi-supervised k-means", "GCD", "SimGCD", "DCCL", "CMS", "MGCE"]
+    names = [f"{method}, K given" for method in methods]
     means = [f"{BESIDE[name]:.1f}" for name in (*names, "MGCE, K unknown")]
     assert [cell.strip(" *") for cell in row.split("|")[2:-1]] == means
     frozen, ours = BESIDE["Frozen, semi-supervised k-means, K given"], BESIDE["MGCE, K given"]
