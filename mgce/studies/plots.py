@@ -37,7 +37,6 @@ PARTS = {"all": INK, "old": OLD, "new": NEW}
 ACCURACY = "accuracy (%)"
 FAR = 10  # points. A floor further below the scores is written and not drawn, or it would squeeze them together
 BARS = "A bar is a class's unlabelled images. Within one panel, a colour and letter is one concept; grey is outliers."
-SPREAD = "Scores are means over seeds, and ± is their standard deviation"
 Tables = dict[str, pd.DataFrame]
 
 
@@ -52,14 +51,12 @@ def plot_study(name: str, tables: Tables, study: Study | None = None) -> Plot:
     elif study.axis:
         figure.axes[0].set_ylabel(study.axis)
     figure.suptitle(study.heading)
-    lines = footer(study, tables[name])
-    if lines[-1] == SPREAD and study.plot not in ("sweep", "case"):
-        lines[-1] += ". A tick is one seed"
-    return caption(figure, "\n".join(lines))
+    ticks = study.plot not in ("sweep", "case")
+    return caption(figure, "\n".join(footer(study, tables[name], ticks)))
 
 
-def footer(study: Study, table: pd.DataFrame) -> list[str]:
-    """The lines under a study's figure, and under its table."""
+def footer(study: Study, table: pd.DataFrame, ticks: bool = False) -> list[str]:
+    """The lines under a study's figure, and under its table. `ticks`: whether the figure draws a tick per seed."""
     if study.plot == "frameworks":
         return ["Quoted from arXiv 2509.26227, but for the last column"]
     if study.plot == "splits":
@@ -68,7 +65,8 @@ def footer(study: Study, table: pd.DataFrame) -> list[str]:
     if study.plot == "beside":
         lines = [f"Ours: {lines[0]}", *lines[1:], f"Paper: {PAPERS_SETTING}"]
     if table.duplicated("variant").any():
-        lines.append(SPREAD)
+        spread = "Scores are means over seeds, and ± is their standard deviation"
+        lines.append(f"{spread}. A tick is one seed" if ticks else spread)
     return lines
 
 
