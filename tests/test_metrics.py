@@ -2,12 +2,14 @@ import math
 from itertools import permutations
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from mgce import clustering_accuracy
 from mgce.inference import Partition, name_clusters
+from mgce.metrics import matched
 from mgce.runs.scores import scorer
 
 
@@ -27,6 +29,26 @@ def test_accuracy_equals_trying_every_matching(pairs):
     own = np.where(clusters < 0, 10 + np.arange(len(pairs)), clusters)
     best = max((np.array(partner)[truth] == own).mean() for partner in permutations([*set(own), 98, 99], 3))
     assert clustering_accuracy(truth, clusters).all == pytest.approx(best)
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), st.integers(-1, 2)), min_size=1, max_size=9), st.permutations(range(3)))
+def test_of_matchings_that_tie_the_one_with_most_old_images_counts(pairs, numbers):
+    truth, clusters = np.array(pairs).T
+    is_old = truth == 1
+    own = np.where(clusters < 0, 10 + np.arange(len(pairs)), clusters)
+    rights = (np.array(partner)[truth] == own for partner in permutations([*set(own), 98, 99], 3))
+    best = max((right.sum(), right[is_old].sum()) for right in rights)
+    renumbered = np.array([*numbers, -1])[clusters]
+    right = matched(truth, renumbered, is_old)
+    assert (right.sum(), right[is_old].sum()) == best
+    assert (right == matched(truth, clusters, is_old)).all()
+
+
+@pytest.mark.parametrize("blank", ["", None, np.nan, pd.NA, -1, "-1"])
+def test_a_blank_is_an_outlier_too(blank):
+    clusters = ["cat", "cat", blank, blank, blank]
+    for given_as in (list, pd.Series, lambda values: np.array(values, object)):
+        assert clustering_accuracy(list("aabbb"), given_as(clusters)).all == pytest.approx(3 / 5)
 
 
 def test_names_as_classes_an_empty_group_and_unequal_lengths():
