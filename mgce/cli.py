@@ -125,8 +125,10 @@ def build_parser() -> Parser:
     reproduce.add_argument("--data", metavar="DIR", help="the folder that holds the data sets")
     reproduce.add_argument("--out", metavar="DIR", required=True, help="for everything; the same command resumes")
     reproduce.add_argument("--seeds", metavar="N", type=int, default=1, help="run seeds 0 to N - 1 [1]")
-    quick = "the setting of our results: the paper's backbone and k, whole frames, 2 views, 50 epochs"
+    quick = "the larger setting of our results: the paper's backbone and k, whole images, 2 views, 50 epochs"
     reproduce.add_argument("--quick-paper", action="store_true", help=quick)
+    small = "the smaller one, into figures/laptop: DINOv2-S at 112 pixels, heads of 512, 30 epochs"
+    reproduce.add_argument("--laptop", action="store_true", help=small)
     reproduce.add_argument("--class-share", metavar="X", type=float, help="keep this share of known and new classes")
     reproduce.add_argument("--per-class", metavar="N", type=int, help="keep this many images of each class")
     reproduce.add_argument("--dry-run", action="store_true", help="list the runs and the work left")

@@ -6,6 +6,7 @@ A variant is a dict of `Config` settings and of `load_dataset`'s options for the
     features: an .npy file with a vector per image, which is clustered in place of a backbone's features.
     predictions: another program's table of clusters, or a list with one per seed. It is only scored.
     on: by a data set's name, settings that apply to it alone.
+    laptop_only: only a batch with --laptop has this row.
 """
 
 from dataclasses import dataclass, field
@@ -34,7 +35,7 @@ class Study:
         return self.title + (f" (after the paper's {self.paper})" if self.paper else "")
 
 
-# The setting of our own results, `--quick-paper`. With the authors' k, it leaves nothing to a device's defaults.
+# The two settings of our own results. With the authors' k, they leave nothing to a device's defaults.
 QUICK_PAPER = {
     "backbone": "dino-b16",
     "image_size": 224,
@@ -43,6 +44,7 @@ QUICK_PAPER = {
     "epochs": 50,
     "recluster_every": 1,
 }
+LAPTOP = QUICK_PAPER | {"backbone": "dinov2-small", "image_size": 112, "hidden_dim": 512, "epochs": 30}
 
 K: Variant = {"known_k": True}
 FROZEN = {"epochs": 0}
@@ -86,6 +88,7 @@ _MAIN: dict[str, Variant] = {
     "DCCL, K unknown": DCCL,
     "CMS, K unknown": CMS,
     "MGCE, K unknown": {},
+    "MGCE, own k, K unknown": {"k": "auto", "laptop_only": True},
     "plus, no training, K unknown": PLUS | FROZEN,
     "plus, K unknown": PLUS,
 }
@@ -142,6 +145,7 @@ STUDIES = {
         | _against("K unknown", "GCD", "DCCL", "CMS")
         | {
             "Does MGCE gain from being told K?": ("MGCE, K given", "MGCE, K unknown"),
+            "Does MGCE gain from being told the authors' k?": ("MGCE, K unknown", "MGCE, own k, K unknown"),
             "With K given, does plus beat MGCE?": ("plus, K given", "MGCE, K given"),
             "With K unknown, does plus beat MGCE?": ("plus, K unknown", "MGCE, K unknown"),
             "With K unknown, does MGCE beat untrained plus?": ("MGCE, K unknown", "plus, no training, K unknown"),

@@ -16,14 +16,14 @@ from mgce.machine.devices import GPU_DEFAULTS
 from mgce.runs.folder import dataset_folder, is_finished
 from mgce.runs.inputs import Inputs
 from mgce.runs.key import CODE, MACHINE, run_key, run_settings
-from mgce.studies.catalogue import QUICK_PAPER, Variant
+from mgce.studies.catalogue import LAPTOP, QUICK_PAPER, Variant
 from mgce.studies.ledger import Entry, Ledger
 from mgce.studies.outside import features_fingerprint, score_predictions
 from mgce.studies.own import find_studies
 from mgce.studies.readouts import CLUSTERERS, Readout, readout_of
 
 MOST_SEEDS = 100
-_OF_A_VARIANT = ("known_k", "readout", "features", "predictions", "on")
+_OF_A_VARIANT = ("known_k", "readout", "features", "predictions", "on", "laptop_only")
 BATCH_SETS = {"seed": "--seeds", "preset": "--datasets"} | dict.fromkeys(["n_categories", *_OF_A_VARIANT], "each study")
 _NOT_SETTINGS = (*_OF_A_VARIANT, *SPLIT_OPTIONS)
 
@@ -89,6 +89,7 @@ class Plan:
         seeds: int = 1,
         *,
         quick_paper: bool = False,
+        laptop: bool = False,
         per_class: int | None = None,
         class_share: float | None = None,
         download: bool = True,
@@ -101,10 +102,14 @@ class Plan:
         for name, setter in BATCH_SETS.items():
             if name in settings:
                 raise ValueError(f"{name} cannot be given here: {setter} sets it")
+        if quick_paper and laptop:
+            raise ValueError("--quick-paper and --laptop are two settings, and no table mixes them: give one")
         self.studies = find_studies(studies)
         self.data = Path(data).expanduser().absolute() if data else None
         self.out = Path(out).expanduser().absolute()
-        self.seeds, self.settings, self.quick_paper = seeds, settings, quick_paper
+        self.figures = self.out / "figures" / ("laptop" if laptop else "")
+        self.seeds, self.settings, self.laptop = seeds, settings, laptop
+        self.budget = LAPTOP if laptop else QUICK_PAPER if quick_paper else {}
         self.cut: dict[str, Any] = {"per_class": per_class, "class_share": class_share}
         self.download = download
         self.remote = remote or remote_gpu
@@ -117,6 +122,7 @@ class Plan:
         self._loaded: dict[str, SplitDataset] = {}
 
         variants = [(name, *item) for name, study in self.studies.items() for item in study.variants.items()]
+        variants = [(*names, variant) for *names, variant in variants if laptop or not variant.get("laptop_only")]
         for source in datasets:  # a wrong name or setting shows before any data set is read, let alone downloaded
             check_name(source)
             self.config(str(source), {}, seed=0, n_classes=1)
@@ -128,7 +134,7 @@ class Plan:
             name = images.data.name
             if self.datasets.setdefault(name, images).data.root != images.data.root:
                 raise ValueError(f"two data sets are called {name!r}: rename one folder, or link to it")
-            self.ledgers[name] = Ledger(self.out / "figures" / name / "runs.jsonl")
+            self.ledgers[name] = Ledger(self.figures / name / "runs.jsonl")
         for name in self.datasets:
             for study, title, variant in variants:
                 with _blaming(study, title):
@@ -175,13 +181,13 @@ class Plan:
         return self._loaded[key]
 
     def config(self, dataset: str, variant: Variant, seed: int, n_classes: int, n_images: int | None = None) -> Config:
-        """The variant's settings beat the batch's, which beat --quick-paper's."""
+        """The variant's settings beat the batch's, which beat those of --quick-paper or --laptop."""
         variant = _for_dataset(dataset, variant)
         if dataset in self.datasets:
             preset = self.datasets[dataset].data.preset
         else:  # not read yet
             preset = dataset if dataset in PRESETS else None
-        base = QUICK_PAPER | {"k": AUTHORS_K.get(str(preset), "auto")} if self.quick_paper else {}
+        base = self.budget | {"k": AUTHORS_K.get(str(preset), "auto")} if self.budget else {}
         given = base | self.settings | variant | {"preset": preset, "seed": seed}
         request = {name: value for name, value in given.items() if name not in _NOT_SETTINGS}
         if any(not isinstance(request.get(name), str | None) for name in CODE):

@@ -16,7 +16,7 @@ from mgce.studies.collect import collect
 from mgce.studies.ledger import entry_file
 from mgce.studies.plan import Job, Plan
 from mgce.studies.plots import case_epochs, footer, plot_study, setting
-from mgce.studies.results import load
+from mgce.studies.results import figures_folder, load
 from mgce.studies.tables import cells_of, pages
 from mgce.studies.verdicts import answers
 from mgce.viz.sheets import plot_case_grid
@@ -58,7 +58,7 @@ def reproduce(
         notebooks: also run the course's notebooks 6 to 8 on these results, into OUT/DATASET/notebooks.
         executor: "local", or "slurm" for a job array with the sbatch options `slurm`.
         jobs: how many runs go at once.
-        settings: `quick_paper`, `per_class`, `class_share`, the options of the split, and any field of `Config`.
+        settings: `quick_paper` or `laptop`, `per_class`, `class_share`, the split's options, and any field of `Config`.
     """
     if executor not in ("local", "slurm"):
         raise ValueError(f"executor must be local or slurm, not {executor!r}")
@@ -124,7 +124,7 @@ def write_study(plan: Plan, name: str, note: str = "", bare: bool = False) -> pd
     for dataset in plan.datasets:
         if not (tables := collect(plan, name, dataset, note)):
             continue
-        folder = plan.out / "figures" / dataset
+        folder = plan.figures / dataset
         folder.mkdir(parents=True, exist_ok=True)
         for file, table in tables.items():
             table.to_csv(folder / f"{file}.csv", index=False)
@@ -134,14 +134,14 @@ def write_study(plan: Plan, name: str, note: str = "", bare: bool = False) -> pd
         written.append(tables[name])
     if not written:
         return pd.DataFrame()
-    write_page(name, study, plan.out)
-    say(f"wrote {plan.out / 'figures' / name}.md and .tex, and each data set's {name}.csv, .png and .pdf", True)
+    write_page(name, study, plan.out, plan.laptop)
+    say(f"wrote {plan.figures / name}.md and .tex, and each data set's {name}.csv, .png and .pdf", True)
     return pd.concat(written, ignore_index=True)
 
 
-def write_page(name: str, study: Study, out: Path) -> None:
+def write_page(name: str, study: Study, out: Path, laptop: bool = False) -> None:
     """STUDY.md and STUDY.tex, from the CSV file of every data set under `out`, also one that another command ran."""
-    tables = load(name, out)
+    tables = load(name, out, laptop)
     notes, verdicts = [], []
     for dataset, table in tables.items():
         notes += [f"{line.rstrip('.')}." for line in footer(study, table)]
@@ -149,7 +149,7 @@ def write_page(name: str, study: Study, out: Path) -> None:
         verdicts += [f"{prefix}{question} {answer}" for question, answer in answers(study, table).items()]
     cells = cells_of(study, pd.concat(tables.values()))
     for suffix, text in pages(cells, study.heading, list(dict.fromkeys(notes)), verdicts).items():
-        (out / "figures" / f"{name}{suffix}").write_text(text, "utf-8")
+        (figures_folder(out, laptop) / f"{name}{suffix}").write_text(text, "utf-8")
 
 
 def _case_with_images(plan: Plan, dataset: str) -> Plot | None:

@@ -13,17 +13,17 @@ PAPERS_SETTING = (
 )
 
 
-def figures_folder(results: str | Path | None = None) -> Path:
-    """Under a batch's --out, or else the results that come with mgce."""
+def figures_folder(results: str | Path | None = None, laptop: bool = False) -> Path:
+    """Under a batch's --out, or else the results that come with mgce. Those of --laptop have a folder of their own."""
     place = SHIPPED if results is None else Path(results).expanduser()
     if not (place / "figures").is_dir():
         raise FileNotFoundError(f"{place} has no figures/ folder: give the --out of `mgce reproduce`")
-    return place / "figures"
+    return place / "figures" / ("laptop" if laptop else "")
 
 
-def load(name: str, results: str | Path | None = None) -> dict[str, pd.DataFrame]:
+def load(name: str, results: str | Path | None = None, laptop: bool = False) -> dict[str, pd.DataFrame]:
     """A table, for each data set that has it."""
-    files = sorted(figures_folder(results).glob(f"*/{escape(name)}.csv"))
+    files = sorted(figures_folder(results, laptop).glob(f"*/{escape(name)}.csv"))
     return {file.parent.name: _read(file) for file in files}
 
 
@@ -34,9 +34,11 @@ def _read(file: Path) -> pd.DataFrame:
     return table.fillna({name: "" for name in text if name in table})
 
 
-def load_study(study: str, dataset: str, results: str | Path | None = None) -> dict[str, pd.DataFrame]:
+def load_study(
+    study: str, dataset: str, results: str | Path | None = None, laptop: bool = False
+) -> dict[str, pd.DataFrame]:
     """All of a study's tables, or nothing if it was not run on this data set."""
-    found = {name: load(name, results) for name in (study, f"{study}-epochs", f"{study}-concepts")}
+    found = {name: load(name, results, laptop) for name in (study, f"{study}-epochs", f"{study}-concepts")}
     return {name: tables[dataset] for name, tables in found.items() if dataset in tables}
 
 

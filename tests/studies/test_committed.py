@@ -4,15 +4,31 @@ import json
 from pathlib import Path
 
 import nbformat
+import pandas as pd
 import pytest
 
+from mgce.runs.key import run_key
 from mgce.studies.catalogue import STUDIES
+from mgce.studies.ledger import Ledger
+from mgce.studies.plan import Plan
+from mgce.studies.readouts import readout_of
 from mgce.studies.results import load
 from mgce.studies.verdicts import answers
 
 ROOT = Path(__file__).parents[2]
 TABLES = {name: table for name in STUDIES if "variant" in (table := load(name).get("cub", ()))}
 BESIDE = 100 * TABLES["beside-paper"].groupby("variant")["all"].mean()
+FILES = [file for name in STUDIES if STUDIES[name].variants for file in sorted(ROOT.glob(f"figures/**/{name}.csv"))]
+SHORT = {
+    "backbone": "dino-b16",
+    "views": 2,
+    "k": 14,
+    "epochs": 24,
+    "lr_warmup": 3,
+    "teacher_epochs": 4,
+    "device": "cpu",
+}
+SHORT_RUNS = ("granularity", "heads", "alpha", "ratio", "experts", "warm-up")
 
 
 def shown_in(number):
@@ -21,13 +37,21 @@ def shown_in(number):
     return "\n".join(output.get("data", {}).get("text/markdown", "") for output in outputs)
 
 
-@pytest.mark.parametrize("study", TABLES)
-def test_every_row_is_a_run_of_the_ledger(study):
-    lines = map(json.loads, (ROOT / "figures/cub/runs.jsonl").read_text("utf-8").splitlines())
-    ledger = {line["run"]: line for line in lines}
-    for row in TABLES[study].itertuples():
-        assert row.seed == ledger[row.run]["config"]["seed"]
-        assert row.all in [pytest.approx(scores["all"], abs=1e-4) for scores in ledger[row.run]["scores"].values()]
+@pytest.mark.parametrize("file", FILES, ids=lambda file: str(file.relative_to(ROOT)))
+def test_every_row_is_found_in_its_ledger_by_the_key_that_a_batch_would_ask_for(file, tmp_path):
+    """The settings come from today's catalogue. Only the images' hash is the ledger's own, for we have no images."""
+    ledger = Ledger(file.with_name("runs.jsonl"))
+    lines = {line["run"]: line for line in map(json.loads, ledger.file.read_text("utf-8").splitlines())}
+    setting = (
+        {"laptop": True} if "laptop" in file.parts else SHORT if file.stem in SHORT_RUNS else {"quick_paper": True}
+    )
+    plan = Plan([], [], None, tmp_path, **setting)
+    for row in pd.read_csv(file, dtype={"variant": str}).itertuples():
+        variant = STUDIES[file.stem].variants[row.variant]
+        config = plan.config(row.dataset, variant, row.seed, row.n_classes)
+        entry = ledger.find(run_key(config, lines[row.run]["images"]))
+        assert entry, f"{row.variant}, seed {row.seed}"
+        assert row.all == pytest.approx(entry["scores"][str(readout_of(variant))]["all"], abs=1e-4)
 
 
 @pytest.mark.parametrize(("study", "notebook"), [("main", "08"), ("components", "07"), ("granularity", "07")])
