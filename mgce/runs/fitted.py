@@ -25,6 +25,7 @@ from mgce.runs.folder import Run
 from mgce.runs.new_images import place_all
 from mgce.runs.rounds import Round
 from mgce.runs.scores import held_out_scores
+from mgce.seams.loss import ExtraLoss, check_predicts
 from mgce.step import Step
 
 
@@ -88,6 +89,11 @@ class Fitted:
     def predict(self, data: Collection) -> pd.DataFrame:
         with tidy_memory(self.config.device):
             return self._place(self.views(data), data.paths)
+
+    def own_clusters(self, z: np.ndarray) -> np.ndarray:
+        """The readout `own`: features z [N, D] -> the clusters [N] that the trained `extra_loss` predicts."""
+        check_predicts(self.config)
+        return ExtraLoss(self.network, self.config).predict(self._stored("extra_loss."), z)
 
     def score_held_out(self, test: Collection) -> None:
         """Add a benchmark's test images to the run. They go through the bank, which a study's runs share."""

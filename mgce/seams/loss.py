@@ -1,7 +1,8 @@
 """A loss of your own: what it is given at every step, and how it joins the training."""
 
+from copy import deepcopy
 from inspect import isclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -30,7 +31,7 @@ class Batch(NamedTuple):
 
 
 class ExtraLoss:
-    """Calls `config.extra_loss`. A class is made first, and is offered n_features, n_known and n_clusters."""
+    """Calls `config.extra_loss`. A class is made first, and is given those of the sizes that it asks for."""
 
     def __init__(self, network: Network, config: Config) -> None:
         self.network, self.config = network, config
@@ -38,7 +39,7 @@ class ExtraLoss:
         if isclass(self.function):
             torch.manual_seed(config.seed)
             sizes = {"n_features": network.width, "n_known": network.n_known, "n_clusters": config.n_categories}
-            self.function = self.function(**accepted(self.function, **sizes))
+            self.function = self.function(**accepted(self.function, **sizes, n_epochs=config.epochs))
         if not callable(self.function):
             raise ValueError(f"extra_loss must be a function of a batch, or an nn.Module, not {self.function!r}")
         self.module = self.function if isinstance(self.function, nn.Module) else nn.Module()
@@ -61,3 +62,24 @@ class ExtraLoss:
         if not value.requires_grad and not (self.config.irl or self.config.crl):
             raise ValueError("extra_loss has no gradient and is the only loss: compute it from batch.z or batch.h")
         return value.reshape(()).float()
+
+    @torch.no_grad()
+    def predict(self, weights: dict[str, Tensor], z: np.ndarray) -> np.ndarray:
+        """The clusters [N] that the module, with a run's weights, gives to the backbone's features z [N, D]."""
+        module: Any = deepcopy(self.module).eval()  # the user's own object stays as it is
+        module.load_state_dict(weights)
+        answer = module.predict(torch.tensor(z, dtype=torch.float32, device=self.config.device))
+        clusters = np.asarray(answer.cpu() if isinstance(answer, Tensor) else answer)
+        if clusters.shape != (len(z),) or clusters.dtype.kind not in "iu" or (clusters < -1).any():
+            raise ValueError(
+                f"extra_loss.predict must return a cluster's number, or -1, for each of {len(z):,} images, "
+                f"not {clusters.dtype} of the shape {clusters.shape}"
+            )
+        return clusters.astype(np.int64)
+
+
+def check_predicts(config: Config) -> None:
+    """The readout `own` needs a module, since only a module's weights are stored with the run."""
+    loss = load_code(config.extra_loss, "extra_loss")
+    if not (issubclass(loss if isclass(loss) else type(loss), nn.Module) and hasattr(loss, "predict")):
+        raise ValueError("the readout own needs an extra_loss that is an nn.Module with a method predict(z)")

@@ -1,6 +1,7 @@
 import json
 import shutil
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,9 @@ import torch.nn.functional as F
 from torch import nn
 
 from mgce import MGCE
+from mgce.config import Config
 from mgce.runs import checkpoint
+from mgce.seams.loss import check_predicts
 from mgce.step import Step
 
 FILE = """
@@ -28,6 +31,9 @@ class Probe(nn.Module):
 
     def forward(self, batch):
         return F.cross_entropy(self.layer(F.dropout(batch.z, 0.2)), batch.y, ignore_index=-1)
+
+    def predict(self, z):
+        return self.layer(F.dropout(z, 0.9, self.training)).argmax(1)
 
 
 def test_the_batch_holds_what_it_says(tiny, photos):
@@ -131,3 +137,38 @@ def test_with_mates_the_second_view_is_another_image_that_belongs_with_the_first
     (first, second), colour = torch.stack([batch.rows for batch in seen]).chunk(2, 1), np.array(photos[2])
     assert (first != second).all()
     np.testing.assert_equal(colour[first], colour[second])
+
+
+def test_a_module_predicts_with_its_trained_weights_after_training_and_after_loading(tiny, photos, tmp_path):
+    trained, loaded = (MGCE(**tiny, extra_loss=Probe).fit(*photos[:2], out=tmp_path) for _ in range(2))
+    weight, bias = (trained.run_.tensors[f"extra_loss.layer.{name}"].numpy() for name in ("weight", "bias"))
+    z = np.random.default_rng(0).normal(size=(500, 128))
+    for model in (trained, loaded):
+        np.testing.assert_array_equal(model.fitted_.own_clusters(z), (z @ weight.T + bias).argmax(1))
+
+
+@pytest.mark.parametrize("answer", [lambda z: z, lambda z: z[:, 0], lambda z: None, lambda z: [-2] * len(z)])
+def test_a_prediction_that_is_no_cluster_for_each_image_is_named(fitted, monkeypatch, answer):
+    module = nn.Module()
+    module.predict = answer
+    monkeypatch.setattr(fitted[0].fitted_, "config", replace(fitted[0].fitted_.config, extra_loss=module))
+    with pytest.raises(ValueError, match="predict must return a cluster's number, or -1, for each of 5 images"):
+        fitted[0].fitted_.own_clusters(np.ones((5, 128)))
+
+
+@pytest.mark.parametrize("loss", [None, lambda batch: 0, nn.Linear, nn.Linear(1, 1)])
+def test_a_loss_that_cannot_predict_is_refused_without_training(loss):
+    with pytest.raises(ValueError, match="with a method predict"):
+        check_predicts(Config(extra_loss=loss))
+
+
+def test_a_class_is_told_the_number_of_epochs(tiny, photos):
+    class Constant(nn.Module):
+        def __init__(self, n_epochs):
+            super().__init__()
+            self.n_epochs = n_epochs
+
+        def forward(self, batch):
+            return 0 * batch.z.sum() + self.n_epochs
+
+    assert MGCE(**tiny, extra_loss=Constant).fit(*photos[:2]).history_.extra_loss.tolist() == [2, 2]
