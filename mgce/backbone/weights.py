@@ -8,14 +8,17 @@ from typing import Any
 import timm
 import torch
 from huggingface_hub import hf_hub_download
+from timm.layers.activations import QuickGELU
 from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
 from torch import Tensor, nn
 
+from mgce.backbone.clip import GELU
 from mgce.backbone.vit import is_plain_vit
 
 HUB_FILES = {"dinov2-small": "facebook/dinov2-small", "dinov2-base": "facebook/dinov2-base"}
 TIMM_NAMES = {"dino-b16": "vit_base_patch16_224.dino"}
-TRANSFORMERS_TO_TIMM = {
+CLASSIFIER = r"(head|head_dist|fc|classifier|classif|last_linear)\."
+TO_TIMM = {
     r"^embeddings\.patch_embeddings\.projection": "patch_embed.proj",
     r"^embeddings\.position_embeddings": "pos_embed",
     r"^embeddings\.": "",
@@ -23,6 +26,7 @@ TRANSFORMERS_TO_TIMM = {
     r"attention\.output\.dense": "attn.proj",
     r"layer_scale(\d)\.lambda1": r"ls\1.gamma",
     r"^layernorm": "norm",
+    r"^blocks\.\d+\.(\d+)\.": r"blocks.\1.",  # DINOv2 trains with its blocks in chunks
 }
 
 
@@ -33,13 +37,23 @@ def load_vit(backbone: str, image_size: int) -> VisionTransformer:
             file = hf_hub_download(HUB_FILES[backbone], "model.safetensors")
         except Exception as error:  # the hub's client has no common base for its errors
             raise _no_download(HUB_FILES[backbone], "FILE") from error
-        return from_weights(Path(file), image_size)
+        backbone = file
     if (path := Path(backbone)).is_file():
-        return from_weights(path, image_size)
-    name, _, file = backbone.partition("=")
+        return _plain_vit(_under(r"(embeddings\.)?cls_token", _read(path), path), image_size, path)
+    name, file = _name_and_file(backbone)
     if file and not Path(file).is_file():
         raise FileNotFoundError(f"backbone {name!r}: there is no weights file {file}")
-    return _from_timm(TIMM_NAMES.get(name, name), image_size, Path(file) if file else None)
+    if not _is_timm_name(name):
+        raise ValueError(
+            f"backbone {name!r} is not one of {', '.join([*HUB_FILES, *TIMM_NAMES])}, a timm model or an existing file"
+        )
+    if patch := re.search(r"patch(\d+)", name):  # from the name, so that a refusal comes before any download
+        _check_size(image_size, int(patch[1]))
+    try:
+        model = _from_file(name, image_size, Path(file)) if file else _from_hub(name, image_size)
+    except AssertionError as error:
+        raise ValueError(f"timm cannot build {name!r} for image_size={image_size}: {error}") from error
+    return _measured(model, name, image_size)
 
 
 def is_local(backbone: str) -> bool:
@@ -49,10 +63,9 @@ def is_local(backbone: str) -> bool:
 
 def rebuild(backbone: str, weights: dict[str, Tensor], image_size: int) -> VisionTransformer:
     """A local backbone, from the copy of its weights that a run holds."""
-    name, _, file = backbone.partition("=")
-    name = TIMM_NAMES.get(name, name)
+    name, file = _name_and_file(backbone)
     if not file or not _is_timm_name(name):
-        return from_weights(weights, image_size)
+        return _plain_vit(weights, image_size, "the run")
     model = _create(name, image_size, pretrained=False)
     model.load_state_dict(weights)
     return _measured(model, name, image_size)
@@ -60,56 +73,103 @@ def rebuild(backbone: str, weights: dict[str, Tensor], image_size: int) -> Visio
 
 def weights_fingerprint(model: VisionTransformer) -> str:
     """For a plain ViT it leaves out the position embedding, whose resampling may round otherwise elsewhere."""
-    return fingerprint(model.blocks if is_plain_vit(model) else model)
+    return _hash(model.blocks if is_plain_vit(model) else model)
 
 
 def fingerprint(module: nn.Module) -> str:
-    """A hash of a module's weights."""
+    """What a cache of the module's outputs is called. The same weights give other outputs under QuickGELU."""
+    return _hash(module) + "q" * any(isinstance(layer, QuickGELU) for layer in module.modules())
+
+
+def _hash(module: nn.Module) -> str:
     sha = hashlib.sha256()
     for tensor in module.state_dict().values():
         sha.update(tensor.cpu().contiguous().numpy().data)
     return sha.hexdigest()[:16]
 
 
-def _from_timm(name: str, image_size: int, file: Path | None) -> VisionTransformer:
-    if not _is_timm_name(name):
-        raise ValueError(
-            f"backbone {name!r} is not one of {', '.join([*HUB_FILES, *TIMM_NAMES])}, a timm model or an existing file"
-        )
-    if patch := re.search(r"patch(\d+)", name):  # from the name, so that a refusal comes before any download
-        _check_size(image_size, int(patch[1]))
+def _name_and_file(backbone: str) -> tuple[str, str]:
+    name, _, file = backbone.partition("=")
+    return TIMM_NAMES.get(name, name).removesuffix(GELU), file
+
+
+def _from_hub(name: str, image_size: int) -> VisionTransformer:
     described = timm.get_pretrained_cfg(name)
-    if not file and not (described and described.has_weights):
+    if not (described and described.has_weights):
         raise ValueError(f"timm has no pretrained weights for {name!r}: give a file of your own, as {name}=FILE")
     try:
-        model = _from_file(name, image_size, file) if file else _create(name, image_size, pretrained=True)
-    except AssertionError as error:
-        raise ValueError(f"timm cannot build {name!r} for image_size={image_size}: {error}") from error
-    except Exception as error:  # readers and the hub's client have no common base for their errors
-        if file:
-            raise ValueError(
-                f"{file} does not hold the weights of {name} ({_missing_keys(error) or str(error)[:100]})"
-            ) from error
+        return _create(name, image_size, pretrained=True)
+    except AssertionError:  # timm's word on the size
+        raise
+    except Exception as error:  # the hub's client has no common base for its errors
         raise _no_download(described.hf_hub_id or name, f"{name}=FILE") from error
-    return _measured(model, name, image_size)
 
 
 def _from_file(name: str, image_size: int, file: Path) -> VisionTransformer:
-    """When timm drops a classifier, it forgives missing keys too. Told that there is none, it loads strictly."""
-    source = {"file": str(file), "custom_load": file.suffix == ".npz"}
+    """timm renames and resizes the weights. Told that there is no classifier, it forgives no key, and lists them."""
+    blank = _create(name, image_size, pretrained=False)
+    in_jax = file.suffix == ".npz"
+    state = {} if in_jax else _under(re.escape(max(dict(blank.named_parameters()), key=len)), _read(file), file)
+
+    def load(strict: bool) -> VisionTransformer:
+        source = {"state_dict": dict(state), "file": str(file), "custom_load": in_jax, "classifier": None}
+        return _create(name, image_size, pretrained=True, pretrained_strict=strict, pretrained_cfg_overlay=source)
+
     try:
-        return _create(name, image_size, pretrained=True, pretrained_cfg_overlay=source | {"classifier": None})
-    except RuntimeError as error:
-        if _missing_keys(error):
-            raise
-    return _create(name, image_size, pretrained=True, pretrained_cfg_overlay=source)  # spare keys do no harm
+        model = load(strict=True)
+    except Exception as error:  # timm's filters have no common base for their errors
+        spare = _keys(error, "Unexpected")
+        of_body = [key for key in spare if hasattr(blank, key.partition(".")[0]) and not re.match(CLASSIFIER, key)]
+        if of_body or not spare or re.search("Missing key|size mismatch", str(error)):
+            raise ValueError(f"{file} does not hold the weights of {name} ({_misfit(error, of_body)})") from error
+        model = load(strict=False)  # a spare head or decoder does no harm
+    theirs, ours = (weights.get("patch_embed.proj.weight") for weights in (state, model.state_dict()))
+    if theirs is not None and ours is not None and theirs.numel() != ours.numel():  # timm has resampled them
+        raise ValueError(f"{file} does not hold the weights of {name} (its patches have {theirs.shape[-1]} pixels)")
+    return model
 
 
-def _missing_keys(error: Exception) -> str:
-    """Those that torch's load_state_dict complains of, if any."""
-    line = re.search(r"Missing key\(s\) in state_dict: (.*)", str(error))
-    keys = re.findall(r'"([^"]+)"', line[1]) if line else []
-    return f"it lacks {len(keys)} of the keys, first {', '.join(keys[:3])}" if keys else ""
+def _read(file: Path) -> dict[str, Tensor]:
+    """Every tensor of a file, under a dotted name. Of DINO's two networks, it is the teacher's."""
+    try:
+        content: Any = timm.models.load_state_dict(str(file), weights_only=True)
+    except Exception as error:  # a damaged file fails in as many ways as there are readers
+        if blocked := re.search(r"GLOBAL (\S+)", str(error.__cause__ or error)):
+            what = "a NumPy number" if blocked[1].endswith(".scalar") else "an object"
+            raise ValueError(
+                f"safe loading blocked {what} in {file} ({blocked[1]}), since only tensors and plain values can run no "
+                "code: if you trust the file, open it with torch.load(weights_only=False), and save its weights alone"
+            ) from error
+        raise ValueError(f"{file} does not hold the weights of any model: it is damaged, or of another kind") from error
+    return _tensors(content.get("teacher", content.get("encoder", content)))
+
+
+def _tensors(content: Any, name: str = "") -> dict[str, Tensor]:
+    if not isinstance(content, dict):
+        return {name[1:]: content} if isinstance(content, Tensor) else {}
+    return {full: t for key, inner in content.items() for full, t in _tensors(inner, f"{name}.{key}").items()}
+
+
+def _under(key: str, state: dict[str, Tensor], file: Path) -> dict[str, Tensor]:
+    """A training checkpoint has the backbone under a prefix, such as "backbone.". One `key` of it shows which."""
+    prefixes = sorted(found[1] for name in state if (found := re.fullmatch(rf"(|.*?\.){key}", name))) or [""]
+    if prefixes[0] and len(prefixes) > 1:
+        raise ValueError(f"{file} holds several backbones, under {' and '.join(prefixes)}: save one of them alone")
+    return {name.removeprefix(prefixes[0]): tensor for name, tensor in state.items() if name.startswith(prefixes[0])}
+
+
+def _keys(error: Exception, kind: str) -> list[str]:
+    """Those that torch's load_state_dict calls Missing, or Unexpected."""
+    line = re.search(rf"{kind} key\(s\) in state_dict: (.*)", str(error))
+    return re.findall(r'"([^"]+)"', line[1]) if line else []
+
+
+def _misfit(error: Exception, spare: list[str]) -> str:
+    if missing := _keys(error, "Missing"):
+        return f"it lacks {len(missing)} of the keys, first {', '.join(missing[:3])}"
+    if spare:
+        return f"the model has no place for {len(spare)} of its keys, first {', '.join(spare[:3])}"
+    return f"it lacks the key {error}" if isinstance(error, KeyError) else str(error).split("\n\t")[-1][:160]
 
 
 def _is_timm_name(name: str) -> bool:
@@ -143,16 +203,14 @@ def _measured(model: VisionTransformer, name: str, image_size: int) -> VisionTra
     return model
 
 
-def from_weights(weights: Path | dict[str, Tensor], image_size: int) -> VisionTransformer:
+def _plain_vit(state: dict[str, Tensor], image_size: int, where: Path | str) -> VisionTransformer:
     """A plain ViT or a DINOv2, in timm's, Meta's or transformers' names. Its shapes give the architecture."""
-    where = weights if isinstance(weights, Path) else "the run"
     try:
-        read = timm.models.load_state_dict(str(weights), weights_only=True) if isinstance(weights, Path) else weights
-        state = _in_timm_names(read)
+        state = _in_timm_names(state)
         width, _, patch, _ = state["patch_embed.proj.weight"].shape
         hidden = len(state["blocks.0.mlp.fc1.weight"])
-    except Exception as error:  # a damaged file fails in as many ways as there are readers
-        raise _no_vit(where, f"it lacks the key {error}" if isinstance(error, KeyError) else "") from error
+    except (KeyError, ValueError) as error:
+        raise _no_vit(where, error) from error
     _check_size(image_size, patch)
     registers = state.get("reg_token", state.get("register_tokens"))
     vit = VisionTransformer(
@@ -168,18 +226,18 @@ def from_weights(weights: Path | dict[str, Tensor], image_size: int) -> VisionTr
         num_classes=0,
         weight_init="skip",
     )
-    state = {key: value for key, value in state.items() if not key.startswith("head.")}
+    state = {key: value for key, value in state.items() if not re.match(CLASSIFIER, key)}
     try:
         vit.load_state_dict(checkpoint_filter_fn(state, vit, antialias=False))  # as transformers resamples
     except RuntimeError as error:
-        raise _no_vit(where, _missing_keys(error)) from error
+        raise _no_vit(where, error) from error
     return vit
 
 
 def _in_timm_names(state: dict[str, Tensor]) -> dict[str, Tensor]:
     renamed = {}
     for key, value in state.items():
-        for pattern, replacement in TRANSFORMERS_TO_TIMM.items():
+        for pattern, replacement in TO_TIMM.items():
             key = re.sub(pattern, replacement, key)
         renamed[key] = value.float()
     for key in [key for key in renamed if "attention.attention.query" in key]:
@@ -194,9 +252,10 @@ def _check_size(image_size: int, patch: int) -> None:
         raise ValueError(f"image_size must be a multiple of the patch size, {patch}: try {nearest}")
 
 
-def _no_vit(where: Path | str, cause: str) -> ValueError:
+def _no_vit(where: Path | str, error: Exception) -> ValueError:
+    cause = _misfit(error, _keys(error, "Unexpected"))
     return ValueError(
-        f"{where} does not hold the weights of a plain ViT or a DINOv2 ({cause or '.safetensors or .pth'}): "
+        f"{where} does not hold the weights of a plain ViT or a DINOv2 ({cause}): "
         "for another model, put its timm name first, as in --backbone vit_base_patch16_clip_224.openai=FILE"
     )
 

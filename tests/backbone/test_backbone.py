@@ -1,3 +1,4 @@
+from argparse import Namespace
 from copy import deepcopy
 
 import numpy as np
@@ -11,8 +12,9 @@ from mgce import MGCE
 from mgce.backbone import vit as backbone
 from mgce.backbone import weights
 from mgce.backbone.adapter import Adapter, trainable_end
+from mgce.backbone.clip import as_trained, with_gelu
 from mgce.backbone.vit import AttentionPool, LastBlock, Tokens, Trunk, is_plain_vit
-from mgce.backbone.weights import load_vit
+from mgce.backbone.weights import fingerprint, load_vit, weights_fingerprint
 from mgce.data.crops import read_views
 
 
@@ -199,7 +201,7 @@ def test_a_file_that_lacks_weights_is_refused_with_their_names(tmp_path, tiny):
     state, file = timm.create_model("test_resnet").state_dict(), tmp_path / "weights.safetensors"
     save_file(state | {"spare": torch.ones(1)}, file)
     assert torch.equal(load_vit(f"test_resnet={file}", 32).conv1[0].weight, state["conv1.0.weight"])
-    for wrong in ({"junk": torch.ones(1)}, {f"encoder.{key}": value for key, value in state.items()}):
+    for wrong in ({"junk": torch.ones(1)}, {f"encoder_{key}": value for key, value in state.items()}):
         save_file(wrong, file)
         with pytest.raises(ValueError, match=r"lacks \d+ of the keys, first conv1.0.weight"):
             load_vit(f"test_resnet={file}", 32)
@@ -215,3 +217,85 @@ def test_a_failed_download_says_how_to_pass_a_file(monkeypatch):
     monkeypatch.setattr(weights, "hf_hub_download", offline)
     with pytest.raises(OSError, match=r"^cannot download .* --backbone FILE$"):
         load_vit("dinov2-small", 224)
+
+
+def under(prefix, state):
+    return {prefix + key: value for key, value in state.items()}
+
+
+def checkpoints(state):
+    """As the training scripts write them, each with a head or another network beside the backbone."""
+    other, head = {key: value + 1 for key, value in state.items()}, {"mlp.0.weight": torch.ones(2, 2)}
+    optimiser = {"state": {0: {"momentum_buffer": torch.ones(2)}}, "param_groups": [{"lr": 0.1}]}
+    teacher = under("backbone.", state) | under("head.", head)
+    yield {"student": under("module.backbone.", other), "teacher": teacher, "args": Namespace(arch="vit")}  # DINO
+    yield {"model": under("0.", state) | under("1.", head), "optimizer": optimiser, "epoch": 3}  # SimGCD
+    yield {"state_dict": under("model.net.", state) | under("model.", head), "hyper_parameters": {}}  # Lightning
+    yield {"model_state_dict": under("_orig_mod.", state | under("head.", head)), "optimizer_state_dict": optimiser}
+
+
+@pytest.mark.parametrize("name", ["", "vit_small_patch16_224.dino=", "test_resnet="])
+def test_a_training_checkpoint_gives_its_backbone(name, small_random_timm, tiny, tmp_path):
+    made = load_vit(name[:-1], 32).state_dict() if name else load_file(tiny["backbone"])
+    state, file = {key: value + 1 for key, value in made.items()}, tmp_path / "last.ckpt"
+    for checkpoint in checkpoints(state):
+        torch.save(checkpoint, file)
+        torch.testing.assert_close(dict(load_vit(f"{name}{file}", 32).state_dict()), state, atol=0, rtol=0)
+    torch.save({"state_dict": under("query.", state) | under("key.", made)}, file)
+    with pytest.raises(ValueError, match=r"several backbones, under key\. and query\."):
+        load_vit(f"{name}{file}", 32)
+
+
+def test_blocks_in_chunks_are_read_in_a_row(tiny, tmp_path):
+    state = load_file(tiny["backbone"])
+    torch.save({key.replace("blocks.", "blocks.0."): value for key, value in state.items()}, tmp_path / "w.pth")
+    torch.testing.assert_close(dict(load_vit(str(tmp_path / "w.pth"), 32).state_dict()), state)
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        ({"init_values": 0.5}, "no place for 4 of its keys, first blocks.0.ls1.gamma"),
+        ({"depth": 3}, "no place for 12 of its keys, first blocks.2"),
+        ({"qk_norm": True}, "no place for 8 of its keys"),
+        ({"patch_size": 8}, "its patches have 8 pixels"),
+        ({"mlp_ratio": 2}, "size mismatch"),
+    ],
+)
+def test_the_weights_of_another_body_are_refused(other, message, small_random_timm, tmp_path):
+    save_file(small_random_timm("vit_small_patch16_224", img_size=32, **other).state_dict(), tmp_path / "w.safetensors")
+    with pytest.raises(ValueError, match=message):
+        load_vit(f"vit_small_patch16_224={tmp_path}/w.safetensors", 32)
+
+
+@pytest.mark.parametrize("name", ["", "test_resnet="])
+def test_what_safe_loading_blocks_is_named_and_never_run(name, tiny, tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return open, (str(tmp_path / "ran"), "w")
+
+    for extra, what in [(np.float64(0.61), "a NumPy number"), (Trap(), "an object")]:
+        torch.save({"model": load_file(tiny["backbone"]), "best_acc": extra}, tmp_path / "w.pth")
+        with pytest.raises(ValueError, match=f"^safe loading blocked {what}"):
+            load_vit(f"{name}{tmp_path}/w.pth", 32)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_all_weights_that_timm_has_a_quickgelu_model_for_get_it():
+    quick = timm.list_pretrained("*_clip_quickgelu_*")
+    assert "vit_base_patch32_clip_quickgelu_224.openai" in quick
+    for name in quick:
+        assert as_trained(name.replace("_quickgelu", "") + "=a_clip_b.pth") == f"{name}=a_clip_b.pth"
+        assert as_trained(name) == name
+        assert as_trained(with_gelu(name)) == with_gelu(with_gelu(name)) == with_gelu(name) != name
+    for tag in ("laion2b", "openai_ft_in1k", "typo"):
+        assert as_trained(name := f"vit_base_patch16_clip_224.{tag}") == name
+    assert as_trained("/my_clip_runs/lr=0.1/w.pth") == "/my_clip_runs/lr=0.1/w.pth"
+
+
+def test_gelu_and_quickgelu_share_their_weights_and_no_cache(small_random_timm):
+    name = "vit_base_patch32_clip_224.openai"
+    old, new = (load_vit(spelt(name), 32) for spelt in (with_gelu, as_trained))
+    assert [type(vit.blocks[0].mlp.act).__name__ for vit in (old, new)] == ["GELU", "QuickGELU"]
+    assert weights_fingerprint(old) == weights_fingerprint(new)
+    assert fingerprint(Trunk(old)) != fingerprint(Trunk(new))
