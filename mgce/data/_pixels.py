@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from imagecodecs import png_decode
 from PIL import ExifTags, Image, ImageCms, ImageFile, UnidentifiedImageError
+from pillow_heif import HeifImageFile, is_supported
 
 from mgce.data._deep import is_tiff, read_deep_tiff, to_8_bits
 
@@ -40,15 +41,17 @@ def read_file(path: Path, at_least: int | None) -> Image.Image:
     """as_shown(), of a file."""
     if is_tiff(path) and (deep := read_deep_tiff(path)):
         return as_shown(deep)
-    with _open(path) as file:
+    with open_file(path) as file:
         return as_shown(_decode(file, path, at_least))
 
 
-def _open(path: Path) -> ImageFile.ImageFile:
+def open_file(path: Path) -> ImageFile.ImageFile:
     """Pillow gives up on a JPEG whose EXIF resolution has the wrong type, unless another segment states one."""
     try:
         return Image.open(path)
     except UnidentifiedImageError:
+        if is_supported(path):  # registering HEIC with Pillow would change it for the user's own code too
+            return HeifImageFile(path)
         with path.open("rb") as file:
             if file.read(2) != START_OF_JPEG:
                 raise

@@ -2,26 +2,39 @@
 
 import hashlib
 import os
+import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from pillow_heif import register_heif_opener
 from tifffile import TiffFile
 
 from mgce.data._deep import is_tiff
-from mgce.data._pixels import as_shown, read_file
+from mgce.data._pixels import as_shown, open_file, read_file
 
 ImageLike = str | os.PathLike | Image.Image | np.ndarray
 UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError)  # in decoding
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif", ".jp2"}
 SUFFIXES |= {".heic", ".heif", ".ppm", ".pgm"}
 MAX_PIXELS = 250_000_000
+_LIMITS: list[int | None] = []  # what each thread that is reading found. The last to finish restores the user's
+_LIMITS_LOCK = threading.Lock()
 
-register_heif_opener()
-if Image.MAX_IMAGE_PIXELS:  # Pillow's own limit would refuse a phone's 200 megapixels
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+
+@contextmanager
+def _our_limit() -> Iterator[None]:
+    """Pillow would refuse a phone's 200 megapixels. Its limit holds for the process, so it rises only while we read."""
+    with _LIMITS_LOCK:
+        _LIMITS.append(Image.MAX_IMAGE_PIXELS)
+        Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+    try:
+        yield
+    finally:
+        with _LIMITS_LOCK:
+            Image.MAX_IMAGE_PIXELS = _LIMITS.pop()
 
 
 def is_image_file(path: Path) -> bool:
@@ -29,13 +42,14 @@ def is_image_file(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES and not path.name.startswith(".")
 
 
+@_our_limit()
 def too_large(file: str) -> bool:
     """By its header alone. A file that cannot be read is dealt with later."""
     try:
         if is_tiff(Path(file)):
             with TiffFile(file) as tiff:
                 return tiff.pages.first.imagewidth * tiff.pages.first.imagelength > MAX_PIXELS
-        with warnings.catch_warnings(action="ignore"), Image.open(file) as image:
+        with warnings.catch_warnings(action="ignore"), open_file(Path(file)) as image:
             return image.width * image.height > MAX_PIXELS
     except Exception as error:
         return isinstance(error, Image.DecompressionBombError)
@@ -50,6 +64,7 @@ def digest(image: ImageLike) -> bytes:
     return hashlib.sha256(repr(pixels.size).encode() + pixels.tobytes()).digest()[:16]
 
 
+@_our_limit()
 def read_image(image: ImageLike, at_least: int | None = None) -> Image.Image:
     """The image as a person sees it: upright, 8-bit sRGB, on white where it is transparent. Or one of UNREADABLE.
 

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 from PIL import Image
+from pillow_heif import from_pillow
 
 from mgce.curate.source import Source
 from mgce.data import collection, folder, tables
@@ -144,7 +145,7 @@ def test_past_a_limit_input_is_refused(read, tmp_path, monkeypatch):
 
 
 def test_an_iphones_heic(tmp_path):
-    Image.new("RGB", (64, 64), (200, 30, 30)).save(tmp_path / "a.HEIC")
+    from_pillow(Image.new("RGB", (64, 64), (200, 30, 30))).save(tmp_path / "a.HEIC")
     assert read_image(tmp_path / "a.HEIC", at_least=16).getpixel((4, 4)) == pytest.approx((200, 30, 30), abs=4)
 
 
