@@ -200,7 +200,7 @@ def _find_root(benchmark: Benchmark, data: Path) -> Path | None:
     patterns = (f"{benchmark.folder}/*", f"*/{benchmark.folder}", f"*/train_val_images/{benchmark.folder}")
     deeper = (root for pattern in patterns for root in sorted(data.glob(pattern)))
     # Any folder of folders would pass for a set that has no metadata, so there the name must be right too.
-    itself = [data] if data.name == benchmark.folder or "*" not in benchmark.contents[0] else []
+    itself = [data] if data.name == benchmark.folder or len(benchmark.contents) > 1 else []
     roots = chain([usual], deeper, itself)
     return next((root for root in roots if all(any(root.glob(entry)) for entry in benchmark.contents)), None)
 

@@ -44,8 +44,10 @@ def as_name(label: Any) -> str | None:
 
 
 def number_as_text(value: Any) -> str:
-    """A gap is "". 3.0 is 3, as pandas makes it beside a gap."""
+    """A gap is "". 3.0 is 3, as pandas makes it beside a gap. h5py gives text as bytes."""
     value = value.item() if hasattr(value, "item") else value
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
     if pd.isna(value) is True:
         return ""
     return str(value).removesuffix(".0") if isinstance(value, Real) else str(value)

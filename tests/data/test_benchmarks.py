@@ -85,6 +85,7 @@ def test_cars_as_kaggle_unpacks_it(data):
     kaggle = load_dataset("cars", data)
     assert kaggle.labels == official.labels
     assert kaggle.images == [root / "cars_train" / path for path in official.paths]
+    assert load_dataset("cars", root.rename(data / "archive")).labels == official.labels
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@ import hashlib
 import io
 import struct
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -66,6 +67,22 @@ def test_the_digest_follows_content_not_place(tmp_path, picture):
         picture.save(tmp_path / name)
     assert digest(tmp_path / "a.png") == digest(str(tmp_path / "b.png"))
     assert digest(picture) == digest(np.asarray(picture)) != digest(np.asarray(picture)[::-1])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif"])
+def test_an_image_past_pillows_limit_is_read_and_the_limit_stays(tmp_path, picture, monkeypatch, suffix):
+    picture.save(file := tmp_path / f"large.{suffix}")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 1000)
+    with ThreadPoolExecutor(4) as pool:
+        assert {image.size for image in pool.map(read_image, [file] * 16)} == {picture.size}
+    assert Image.MAX_IMAGE_PIXELS == 1000
+
+
+@pytest.mark.parametrize("kind", [list, np.array, lambda labels: np.array(labels, object)], ids=["list", "S", "O"])
+def test_labels_as_h5py_gives_them_are_text(picture, kind):
+    labels = kind([b"c0", b"", b" ", "häher".encode(), b"-1"])
+    assert Collection.of([picture] * 5, labels).labels == ["c0", None, None, "häher", None]
 
 
 def encoded(image, kind="JPEG", **options):
