@@ -12,12 +12,13 @@ import shutil
 import sys
 from collections import deque
 from collections.abc import Callable
+from contextlib import ExitStack
 
 import numpy as np
 from filelock import AcquireReturnProxy, Timeout
 
 from mgce.machine.cache import cache_dir
-from mgce.machine.locks import lock
+from mgce.machine.locks import file_size, lock
 from mgce.machine.progress import size_text
 
 Key = tuple[bytes, int]  # an image's digest and a view
@@ -51,8 +52,7 @@ class Store:
         self._index: dict[Key, int] = {}
 
     def __len__(self) -> int:
-        files = {self.folder / name: size for name, size in self.row_bytes.items()}
-        return min(file.stat().st_size // size if file.exists() else 0 for file, size in files.items())
+        return min(file_size(self.folder / name) // size for name, size in self.row_bytes.items())
 
     def nbytes(self, n_rows: int) -> int:
         return n_rows * sum(self.row_bytes.values())
@@ -98,20 +98,21 @@ class Store:
 
     def append(self, keys: list[Key], tokens: np.ndarray, cls: np.ndarray) -> None:
         """Add the rows that are not there yet, over whatever an interrupted writer left."""
-        with store_lock(self.folder.name):
+        with store_lock(self.folder.name), ExitStack() as stack:
+            # Opened before they are measured: NFS also remembers that a file was absent, until it is opened to write.
+            self.folder.mkdir(exist_ok=True)
+            files = {name: stack.enter_context((self.folder / name).open("ab")) for name in self.row_bytes}
             index = self.index()
             new = [row for row, key in enumerate(keys) if key not in index]
             if len(new) < len(keys):  # another run came first
                 keys, tokens, cls = [keys[row] for row in new], tokens[new], cls[new]
-            for name in reversed(self.row_bytes):
-                with (self.folder / name).open("ab") as file:
-                    if file.tell() > len(index) * self.row_bytes[name]:
-                        file.truncate(len(index) * self.row_bytes[name])
-            for name, rows in zip(self.row_bytes, (tokens, cls, np.array(keys, KEY)), strict=True):
-                with (self.folder / name).open("ab") as file:
-                    file.write(rows.data)
-                    file.flush()
-                    os.fsync(file.fileno())
+            for name, file in reversed(files.items()):
+                if file.tell() > len(index) * self.row_bytes[name]:
+                    file.truncate(len(index) * self.row_bytes[name])
+            for file, rows in zip(files.values(), (tokens, cls, np.array(keys, KEY)), strict=True):
+                file.write(rows.data)
+                file.flush()
+                os.fsync(file.fileno())
             self.index()
 
     def read(self, name: str, rows: np.ndarray, out: np.ndarray) -> None:

@@ -1,5 +1,6 @@
-"""Locks between processes, for the folders that several runs may write to."""
+"""Folders that several runs may write to, perhaps from several machines."""
 
+import os
 from pathlib import Path
 
 from filelock import AcquireReturnProxy, FileLock, Timeout
@@ -16,3 +17,12 @@ def lock(file: Path, advice: str, timeout: float = -1) -> AcquireReturnProxy:
         raise
     except (OSError, NotImplementedError) as error:
         raise OSError(f"cannot lock the folder {file.parent} ({error}): {advice}") from error
+
+
+def file_size(file: Path) -> int:
+    """Of the opened file, or 0. On NFS, what stat() says of another node's writes may be a minute old."""
+    try:
+        with file.open("rb") as opened:
+            return opened.seek(0, os.SEEK_END)
+    except FileNotFoundError:
+        return 0

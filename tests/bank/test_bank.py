@@ -1,7 +1,9 @@
 import errno
+import os
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,7 +16,7 @@ from mgce import Config
 from mgce.backbone.vit import Trunk
 from mgce.backbone.weights import load_vit
 from mgce.bank import fill as bank
-from mgce.bank.store import clear_cache, store_sizes
+from mgce.bank.store import Store, clear_cache, store_sizes
 from mgce.bank.views import Bank, FreshCrops
 from mgce.data.crops import read_views
 from mgce.data.images import digest
@@ -93,6 +95,48 @@ def test_what_a_killed_writer_left_is_never_read(build, photos, empty_cache):
         with (store / name).open("ab") as file:
             file.write(b"\xff" * size)
     torch.testing.assert_close(read(build(photos[0][:6])), expected, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("rows_at_first", [0, 1])
+def test_two_nodes_on_nfs_keep_each_others_rows(monkeypatch, rows_at_first):
+    """A node remembers what it last learnt of a file. Opening it renews that, but only writing renews "absent"."""
+    stat, open_ = os.stat, Path.open
+    stores, known = [Store("shared", 1, 2), Store("shared", 1, 2)], [{}, {}]
+    files = {str(stores[0].folder / name) for name in stores[0].row_bytes}
+    node = 0
+
+    def remembered_stat(path, **options):
+        if str(path) not in files:
+            return stat(path, **options)
+        if str(path) not in known[node]:
+            known[node][str(path)] = stat(path) if os.access(path, os.F_OK) else None
+        if known[node][str(path)] is None:
+            raise FileNotFoundError(errno.ENOENT, "No such file", path)
+        return known[node][str(path)]
+
+    def renewing_open(path, mode="r", *arguments, **options):
+        if "r" in mode:
+            remembered_stat(path)
+        known[node].pop(str(path), None)
+        return open_(path, mode, *arguments, **options)
+
+    def add(image):
+        stores[node].append([(bytes([image]) * 16, 0)], np.full((1, 1, 2), image, "i2"), np.full((1, 2), image, "f4"))
+
+    monkeypatch.setattr(os, "stat", remembered_stat)
+    monkeypatch.setattr(Path, "open", renewing_open)
+    for image in range(rows_at_first):
+        add(image)
+    for node in (0, 1):
+        stores[node].index()
+    for image in range(1, 5):
+        node = image % 2
+        add(image)
+    for node in (0, 1):
+        index = stores[node].index()
+        tokens = np.empty((len(index), 1, 2), "i2")
+        stores[node].read("tokens", np.array(list(index.values())), tokens)
+        assert tokens[:, 0, 0].tolist() == [digest[0] for digest, _ in index] == list(range(1 - rows_at_first, 5))
 
 
 def test_two_builders_share_the_work(build, photos, encoded):
