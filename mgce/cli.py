@@ -1,4 +1,4 @@
-"""The command line. Heavy imports wait until a command runs, so that --help and typos answer at once."""
+"""The command line. `mgce.NAME` and other heavy imports wait until a command runs, so that --help answers at once."""
 
 import argparse
 import sys
@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
+import mgce
 from mgce.bank.store import clear_cache, store_sizes
 from mgce.config import FIELDS, PRESETS
 from mgce.data.split_options import SPLIT_OPTIONS
 from mgce.machine.cache import cache_dir
 from mgce.machine.progress import forgive_unprintable, size_text
+from mgce.seams.files import own_traceback
 from mgce.studies.catalogue import STUDIES
 
 DATASET_HELP = f"{', '.join(PRESETS)}, or a folder with a subfolder per class"
@@ -25,19 +27,15 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_abbrev=False, **options)  # a later flag must not change what a short one means
 
-    def show_all(self) -> None:
-        """Let the help list the settings that it hides."""
-        for action in self._actions:
-            if action.dest in FIELDS:
-                action.help = explain(action.dest)
-
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"mgce: error: {message} (see {self.prog} --help)\n")
 
 
 class HelpAll(argparse.Action):
     def __call__(self, parser: Any, *_: Any) -> None:
-        parser.show_all()
+        for action in parser._actions:
+            if action.dest in FIELDS:
+                action.help = explain(action.dest)
         parser.print_help()
         parser.exit()
 
@@ -199,15 +197,12 @@ def run_train(
 ) -> None:
     if known_k and "n_categories" in settings:
         raise ValueError("--known-k and --n-categories both set K: give one of them")
-    from mgce.data.benchmarks import load_dataset
-
-    images = load_dataset(dataset, data, **{name: settings.pop(name) for name in SPLIT_OPTIONS if name in settings})
-    from mgce.model import MGCE
-
+    split = {name: settings.pop(name) for name in SPLIT_OPTIONS if name in settings}
+    images = mgce.load_dataset(dataset, data, **split)
     settings.setdefault("preset", images.preset)
     if known_k:
         settings["n_categories"] = images.n_classes
-    model = MGCE(**settings)
+    model = mgce.MGCE(**settings)
     print(images, flush=True)
     print(model.fit_dataset(images, out).summary())
     if picture:
@@ -219,24 +214,19 @@ def run_train(
 
 
 def run_split(out: Path, **arguments: Any) -> None:
-    from mgce.data.benchmarks import load_dataset
     from mgce.data.split_file import write_split
 
-    images = load_dataset(**arguments)
+    images = mgce.load_dataset(**arguments)
     write_split(images, out)
     print(images, f"Wrote {out}", sep="\n")
 
 
 def run_discover(out: str, **arguments: Any) -> None:
-    from mgce.curate.discover import discover
-
-    _tell(discover(out=out, **arguments), out)
+    _tell(mgce.discover(out=out, **arguments), out)
 
 
 def run_update(run: str, out: str, **arguments: Any) -> None:
-    from mgce.curate.update import update
-
-    _tell(update(run, out, **arguments), out)
+    _tell(mgce.update(run, out, **arguments), out)
 
 
 def _tell(model: Any, out: str) -> None:
@@ -251,21 +241,15 @@ def run_predict(out: str, **arguments: Any) -> None:
 
 
 def run_export(**arguments: Any) -> None:
-    from mgce.curate.export import export
-
-    export(**arguments)
+    mgce.export(**arguments)
 
 
 def run_evaluate(out: str, **arguments: Any) -> None:
-    from mgce.evaluation.evaluate import evaluate
-
-    print(evaluate(out=out, **arguments), f"The tables and plots are in {out}", sep="\n")
+    print(mgce.evaluate(out=out, **arguments), f"The tables and plots are in {out}", sep="\n")
 
 
 def run_compare(out: str, **arguments: Any) -> None:
-    from mgce.evaluation.compare import compare
-
-    print(compare(out=out, **arguments), f"The tables and plots are in {out}", sep="\n")
+    print(mgce.compare(out=out, **arguments), f"The tables and plots are in {out}", sep="\n")
 
 
 def run_doctor(device: str) -> None:
@@ -276,9 +260,8 @@ def run_doctor(device: str) -> None:
 
 
 def _tally(assignments: Any) -> str:
-    return "Images by status: " + ", ".join(
-        f"{n:,} {status}" for status, n in assignments.status.value_counts().items()
-    )
+    counts = assignments.status.value_counts()
+    return "Images by status: " + ", ".join(f"{n:,} {status}" for status, n in counts.items())
 
 
 def run_reproduce(slurm: list[str], **arguments: Any) -> None:
@@ -288,9 +271,7 @@ def run_reproduce(slurm: list[str], **arguments: Any) -> None:
         if not value:
             raise ValueError("--slurm takes KEY=VALUE pairs, such as partition=gpu")
         options[name] = value
-    from mgce.studies.reproduce import reproduce
-
-    reproduce(slurm=options, **arguments)
+    mgce.reproduce(slurm=options, **arguments)
 
 
 def run_notebooks(folder: Path, student: bool) -> None:
@@ -322,8 +303,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"mgce: warning: {message}", file=sys.stderr)
             arguments.pop("command")(**arguments)
-    except (ValueError, OSError, MemoryError) as error:
-        print(f"mgce: error: {error}", file=sys.stderr)
+    except Exception as error:
+        own = own_traceback(error)
+        if not (own or isinstance(error, ValueError | OSError | MemoryError)):
+            raise  # a fault of ours
+        print(own or f"mgce: error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("mgce: interrupted. With --out, the same command resumes the run.", file=sys.stderr)

@@ -89,6 +89,18 @@ def test_bad_input_is_one_line_and_a_failure(words, message, capsys, tmp_path, m
     assert [file.name for file in tmp_path.iterdir()] == ["pyproject.toml"]
 
 
+@pytest.mark.parametrize("line", ["cross_entropy(batch.z, batch.y[:3])", "batch.z @ batch.z"])
+def test_an_error_in_the_users_code_gets_its_traceback(line, flags, photos, tmp_path, capsys):
+    (tmp_path / "my.py").write_text("from my_parts import loss\n")
+    (tmp_path / "my_parts.py").write_text(
+        f"from torch.nn.functional import cross_entropy\ndef loss(batch):\n    return {line}\n"
+    )
+    command = ["discover", str(photos[0][0].parent), "--out", str(tmp_path / "run"), "--recipe", "mgce", *flags]
+    assert main([*command, "--extra-loss", f"{tmp_path}/my.py:loss"]) == 1
+    shown = capsys.readouterr().err.partition("Traceback (most recent call last):\n")[2].splitlines()
+    assert shown[:2] == [f'  File "{tmp_path / "my_parts.py"}", line 3, in loss', f"    return {line}"]
+
+
 def test_a_short_run_with_the_real_weights_learns(tmp_path):
     command = [sys.executable, "-m", "mgce", "train", "fashion", "--out", "run"]
     command += ["--image-size", "56", "--epochs", "2", "--k", "50"]

@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import sys
+import traceback
 from modulefinder import ModuleFinder
 from pathlib import Path
 from types import ModuleType
@@ -11,6 +12,7 @@ from typing import Any
 from mgce.config import is_record
 
 _LOADED: dict[Path, tuple[str, ModuleType]] = {}  # by file: its hash when it ran, and what it made
+_OWN_FILES: set[str] = set()  # those that have run, or may, with the files beside them that they import
 
 
 def load_code(code: Any, setting: str) -> Any:
@@ -34,7 +36,9 @@ def run_file(file: Path) -> ModuleType:
         return _LOADED[file][1]
     module = ModuleType(f"_{file.stem}_{digest}")
     module.__file__, sys.modules[module.__name__] = str(file), module
-    for name in _neighbours(file):  # they may have been edited, too
+    neighbours = _neighbours(file)
+    _OWN_FILES.update(map(str, [file, *neighbours.values()]))
+    for name in neighbours:  # they may have been edited, too
         sys.modules.pop(name, None)
     sys.path.append(str(file.parent))
     bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True  # a .pyc can miss an edit within one second
@@ -45,6 +49,14 @@ def run_file(file: Path) -> ModuleType:
         sys.path.remove(str(file.parent))
     _LOADED[file] = digest, module
     return module
+
+
+def own_traceback(error: BaseException) -> str:
+    """From where the error entered a file of the user's. Nothing, if it never did."""
+    step = error.__traceback__
+    while step and step.tb_frame.f_code.co_filename not in _OWN_FILES:
+        step = step.tb_next
+    return "".join(traceback.format_exception(type(error), error, step)).rstrip() if step else ""
 
 
 def file_hash(file: Path) -> str:
