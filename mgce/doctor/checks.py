@@ -14,6 +14,7 @@ from mgce.bank.store import store_sizes
 from mgce.config import Config, resolve
 from mgce.doctor.trials import Trials
 from mgce.machine.cache import cache_dir
+from mgce.machine.devices import card_faults
 from mgce.machine.progress import size_text
 from mgce.machine.versions import LIBRARIES, library_versions
 
@@ -22,9 +23,13 @@ ALLOWED_ERRORS = {"features": 0.05, "training": 0.1, "clustering": 0}
 
 def doctor(device: str = "auto", precision: str = "auto") -> bool:
     """Print the report, and return whether every check passed. It needs no network, and leaves no file."""
-    config = resolve({"device": device, "precision": precision})
+    faults = card_faults() if device == "auto" else {}
+    idle_gpu = faults["cuda"] if faults and all(faults.values()) else ""
+    config = resolve({"device": "cpu" if idle_gpu else device, "precision": precision})
     for name, fact in _facts(config).items():
         print(f"{name:11}{fact}", flush=True)
+    if idle_gpu:
+        print(f"{'GPU':11}FAILED {idle_gpu}")
     print("\nSmall runs on generated images, against answers from the CPU in float32:")
 
     # The trials get a cache of their own, inside the real one, so that its disk is tried and its banks are left alone.
@@ -33,7 +38,7 @@ def doctor(device: str = "auto", precision: str = "auto") -> bool:
     with scratch, patch.dict(os.environ, MGCE_CACHE=scratch.name):
         trials = Trials(config, Path(scratch.name))
         passed = [_check(trials, name, allowed) for name, allowed in ALLOWED_ERRORS.items()]
-    return all(passed)
+    return all(passed) and not idle_gpu
 
 
 def _check(trials: Trials, name: str, allowed: float) -> bool:

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import Any
 
-GPU_DEFAULTS: dict[str, Any] = {"backbone": "dinov2-base", "views": 8, "epochs": 200}  # of a card that holds them
+GPU_DEFAULTS: dict[str, Any] = {"backbone": "dinov2-base", "views": 8, "epochs": 200}
+CLUSTER = "a card of 80 GB"  # the device that a job is planned for, since a login node cannot see the job's own
 NO_FAISS = "search='faiss' needs faiss: pip install faiss-cpu (or faiss-gpu), or leave search at auto"
-_VIEW_BYTES = {"dinov2-base": 257 * 768 * 2, "dinov2-small": 257 * 384 * 2}  # in the bank, at 224 pixels
-_USUAL_IMAGES = 8_200  # CUB, Aircraft and Cars have no more
+SHAPES = {"dinov2-base": (14, 768), "dinov2-small": (14, 384), "dino-b16": (16, 768)}  # a patch's side, and D
 _BANK_SHARE = 0.64  # of a card's memory. A bank moves there if it takes under 0.7 of what is free
+_USUAL_IMAGES = 8_200  # CUB, Aircraft and Cars have no more
 
 
 def settle(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -31,19 +32,27 @@ def find_device(name: str) -> str:
 
     if name == "cpu" or (name == "mps" and _has_mps()):
         return "cpu"
-    cards = [f"cuda:{i}" for i in range(torch.cuda.device_count())] if torch.cuda.is_available() else []
-    faults = {card: _lack_of_kernels(card) for card in ["cuda", *cards]} if cards else {}
+    faults = card_faults()
     if name == "auto":
         usable = [card for card, fault in faults.items() if not fault]
-        if cards and not usable:
+        if faults and not usable:
             warnings.warn(f"{faults['cuda']}. The CPU is used", stacklevel=1)
         return usable[0] if usable else "cpu"
     if name not in faults:
         present = ["cpu", *faults, "mps"] if _has_mps() else ["cpu", *faults]
-        raise ValueError(f"device {name!r} is not available: this machine has {', '.join(present)}")
+        raise ValueError(f"device {name!r} is not available: torch {torch.__version__} finds {', '.join(present)}")
     if faults[name]:
         raise ValueError(faults[name])
     return name
+
+
+def card_faults() -> dict[str, str]:
+    """For each name of a card of this machine, why torch cannot use it, or nothing if it can."""
+    import torch
+
+    with warnings.catch_warnings(action="ignore"):  # torch says the same in a dozen lines
+        cards = [f"cuda:{i}" for i in range(torch.cuda.device_count())]  # it counts them even if it cannot start CUDA
+        return {card: _fault(card) for card in ["cuda", *cards]} if cards else {}
 
 
 def has_bfloat16(device: str) -> bool:
@@ -55,25 +64,38 @@ def has_bfloat16(device: str) -> bool:
     return torch.cuda.get_device_capability(device)[0] >= 8
 
 
+def bank_room(card: str) -> float:
+    """The bytes of a card's memory that banks may take."""
+    import torch
+
+    return _BANK_SHARE * (85e9 if card == CLUSTER else torch.cuda.get_device_properties(card).total_memory)
+
+
 def card_defaults(device: str, n_images: int | None = None) -> dict[str, Any]:
-    """GPU_DEFAULTS, cut until the bank fits on the card. Each view is still seen in 25 epochs. None on a CPU."""
+    """DINOv2-B and 8 views, cut until the bank fits on the card. Each view is seen in 25 epochs. None on a CPU."""
     if device == "cpu":
         return {}
+    room = bank_room(device) / (n_images or _USUAL_IMAGES)  # for each image
+    backbone = "dinov2-base" if 2 * view_bytes("dinov2-base") <= room else "dinov2-small"
+    views = min(max(int(room / view_bytes(backbone)), 2), 8)
+    return {"backbone": backbone, "views": views, "epochs": 25 * views}
+
+
+def view_bytes(backbone: str, image_size: int = 224) -> int:
+    """What the tokens of one view take in a bank, for one of SHAPES."""
+    patch, width = SHAPES[backbone]
+    return 2 * (1 + (image_size // patch) ** 2) * width
+
+
+def _fault(card: str) -> str:
     import torch
 
-    n_images = n_images or _USUAL_IMAGES
-    room = _BANK_SHARE * torch.cuda.get_device_properties(device).total_memory
-    backbone = "dinov2-base" if 2 * n_images * _VIEW_BYTES["dinov2-base"] <= room else "dinov2-small"
-    views = min(max(int(room / (n_images * _VIEW_BYTES[backbone])), 2), GPU_DEFAULTS["views"])
-    return {"backbone": backbone, "views": views, "epochs": GPU_DEFAULTS["epochs"] * views // GPU_DEFAULTS["views"]}
-
-
-def _lack_of_kernels(card: str) -> str:
-    """Why this build of torch cannot use the card, or nothing if it can."""
-    import torch
-
-    with warnings.catch_warnings(action="ignore"):  # torch says the same in a dozen lines
-        major, minor = torch.cuda.get_device_capability(card)
+    if not torch.cuda.is_available():
+        return (
+            f"torch {torch.__version__} cannot start CUDA {torch.version.cuda} with this machine's NVIDIA driver: "
+            "CUDA 13 needs driver 580 or newer, and pytorch.org has builds for the version that nvidia-smi shows"
+        )
+    major, minor = torch.cuda.get_device_capability(card)
     builds = [arch.rstrip("af").split("_") for arch in torch.cuda.get_arch_list() if "_" in arch]  # AMD's have no _
     # Machine code (sm_80) runs on the later cards of its generation, and PTX (compute_80) on all later ones.
     if not builds or any(

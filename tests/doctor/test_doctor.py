@@ -30,6 +30,15 @@ def test_a_sound_machine_passes_and_keeps_no_file(small, capsys, empty_cache):
     assert not list(empty_cache.iterdir())
 
 
+def test_a_card_that_cannot_be_used_is_a_failure_with_its_cause(capsys, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(checks, "ALLOWED_ERRORS", {})  # no trial
+    assert not checks.doctor()
+    assert "driver 580 or newer" in next(line for line in capsys.readouterr().out.splitlines() if "FAILED" in line)
+    assert checks.doctor("cpu")
+
+
 def test_a_bank_in_the_wrong_order_is_found(small, capsys, monkeypatch):
     append = Store.append
     monkeypatch.setattr(Store, "append", lambda store, keys, *rows: append(store, keys[::-1], *rows))
