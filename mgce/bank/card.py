@@ -1,6 +1,5 @@
 """A bank's way between a GPU and the disk. It goes in pieces through pinned memory, which the card reads directly."""
 
-import threading
 import warnings
 
 import numpy as np
@@ -9,6 +8,7 @@ from torch import Tensor
 
 from mgce.bank.encode import prefetch
 from mgce.bank.store import Key, Store
+from mgce.machine.memory import INTERRUPTED
 
 PIECE = 160  # rows. A ViT-B's are then just under 64 MiB, and pinned memory comes in powers of two
 READERS = 8  # threads, since one cannot keep a fast disk busy
@@ -46,7 +46,7 @@ def save(store: Store, keys: list[Key], tokens: Tensor, cls: Tensor) -> None:
     try:
         store.check_room(len(keys))
         for start in range(0, len(keys), PIECE):
-            if not threading.main_thread().is_alive():  # the program is ending
+            if INTERRUPTED.is_set():
                 return
             place = slice(start, min(start + PIECE, len(keys)))
             some_tokens, some_cls = allocate(store, len(keys[place]), "cpu", pinned=True)

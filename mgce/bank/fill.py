@@ -98,7 +98,7 @@ def fill_card(
                 progress.update(len(keys))
             torch.cuda.synchronize(config.device)  # they are saved on another stream, which would not wait for them
         in_background(card.save, store, new, tokens[len(stored) :], cls[len(stored) :])
-    return numbered([*stored, *new]), (tokens, cls)
+    return {key: row for row, key in enumerate([*stored, *new])}, (tokens, cls)
 
 
 def _encoded(
@@ -126,10 +126,6 @@ def _lacking(index: dict[Key, int], keys: Iterable[bytes], n_views: int) -> dict
     """The views that `index` lacks, of each image that has some missing."""
     absent = {key: [view for view in range(n_views) if (key, view) not in index] for key in keys}
     return {key: views for key, views in absent.items() if views}
-
-
-def numbered(keys: Iterable[Key]) -> dict[Key, int]:
-    return {key: row for row, key in enumerate(keys)}
 
 
 def _count(missing: dict[bytes, list[int]]) -> int:

@@ -15,8 +15,7 @@ from torch import Tensor
 from mgce.backbone.vit import Tokens, Trunk
 from mgce.bank import card
 from mgce.bank.encode import encode, n_threads, prefetch
-from mgce.bank.fill import fill_card, fill_store, n_views_of, numbered, read_crops, store_of, try_views
-from mgce.bank.keeper import borrow, has_keeper
+from mgce.bank.fill import fill_card, fill_store, n_views_of, read_crops, store_of, try_views
 from mgce.config import Config
 from mgce.data.images import ImageLike
 from mgce.machine.memory import fits
@@ -39,12 +38,7 @@ class Bank:
         size = self.store.nbytes(len(distinct) * self.n_views)
         self.on_card: tuple[Tensor, Tensor] | None = None  # tokens [rows, T, D] and CLS tokens [rows, D]
 
-        if self.device != "cpu" and has_keeper():  # the runs of a batch share one copy
-            index = fill_store(self.store, distinct, trunk, config)
-            self.on_card = borrow(self.store, index, self.device)
-        if self.on_card:
-            index = numbered(index)
-        elif self.device != "cpu" and fits(size, self.device):
+        if self.device != "cpu" and fits(size, self.device):
             index, self.on_card = fill_card(self.store, distinct, trunk, config)
         else:
             index = fill_store(self.store, distinct, trunk, config)

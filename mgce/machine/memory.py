@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import torch
 
 BANK_SHARE = 0.7  # of a card's free memory. The rest is for the trunk and the steps
+INTERRUPTED = threading.Event()  # tells the work in the background to stop
 _BACKGROUND = "mgce-background"
 
 
@@ -24,19 +25,22 @@ def fits(n_bytes: int, device: str) -> bool:
 
 def in_background(work: Callable[..., None], *arguments: object) -> None:
     """Work beside a run that holds some of the card's memory. The run's end waits for it."""
-    threading.Thread(target=work, args=arguments, name=_BACKGROUND).start()
+    INTERRUPTED.clear()
+    threading.Thread(target=work, args=arguments, name=_BACKGROUND, daemon=True).start()
 
 
 @contextmanager
-def tidy_memory(device: str) -> Iterator[None]:
-    """Around a run. Afterwards the card is free for the next one, even while a notebook keeps the error."""
+def tidy_memory(*_: str) -> Iterator[None]:
+    """Decorates a run. Afterwards the card is free for the next one, even while a notebook keeps the error.
+
+    A `with` inside the run would not do: the variables of a function cannot be cleared until it has ended.
+    """
     try:
         yield
-        for thread in threading.enumerate():
-            if thread.name == _BACKGROUND:
-                thread.join()
     except BaseException as error:
-        if device != "cpu":
+        if isinstance(error, KeyboardInterrupt):
+            INTERRUPTED.set()
+        if torch.cuda.is_initialized():
             traceback.clear_frames(error.__traceback__)  # their variables hold the bank
         if isinstance(error, torch.OutOfMemoryError) or "MPS backend out of memory" in str(error):
             raise _OutOfMemory(
@@ -45,6 +49,9 @@ def tidy_memory(device: str) -> Iterator[None]:
             ) from error
         raise
     finally:
-        if device != "cpu":
+        for thread in threading.enumerate():
+            if thread.name == _BACKGROUND:
+                thread.join()
+        if torch.cuda.is_initialized():
             gc.collect()
             torch.cuda.empty_cache()

@@ -1,12 +1,12 @@
 """Runs side by side, in processes on this machine or, through submitit, as a Slurm job array."""
 
 import os
+import re
 import shutil
-import sys
+import time
 import traceback
-from collections.abc import Callable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
@@ -14,22 +14,30 @@ from pathlib import Path
 from typing import Any
 
 import loky
+from tqdm import tqdm
 
-from mgce.machine.devices import find_device
+from mgce.machine.devices import bank_room, find_device
+from mgce.machine.locks import file_size
 from mgce.machine.processes import follow
+from mgce.machine.progress import bar, say, size_text
+from mgce.seams.files import own_traceback
 
 SLURM_DEFAULTS = {"time": "12:00:00", "cpus-per-task": "8", "mem": "32G"}
 A_YEAR = 525_600  # minutes
 MOST_REQUEUES = 20
+STARTED = "Started at"  # each attempt's first line in a log
+A_BAR = re.compile(r"(bank|training): +(\d+)%[^<\r]*<([\d:?]+)")  # as a run draws it there, with the time left
 
 
 @dataclass
 class Task:
     name: str  # its log is NAME.log
     arguments: dict[str, Any]  # of train_and_score
+    bank_bytes: int = 0
 
     def __call__(self, environment: dict[str, str]) -> str | None:
         """What went wrong, if anything."""
+        print(STARTED, time.ctime(), flush=True)
         os.environ.update(environment)
         from mgce.studies.work import train_and_score  # only now: torch reads the environment as it loads
 
@@ -37,7 +45,7 @@ class Task:
             train_and_score(**self.arguments)
         except Exception as error:
             traceback.print_exc()
-            return f"{type(error).__name__}: {error}"
+            return own_traceback(error) or f"{type(error).__name__}: {error}"
         return None
 
 
@@ -46,7 +54,7 @@ Executor = Callable[[list[Task]], Outcomes]
 
 
 def local_executor(logs: Path, device: str, jobs: int | None) -> Executor:
-    return partial(_run_with_keepers, logs, local_slots(find_device(device), jobs))
+    return partial(_run_locally, logs, find_device(device), jobs)
 
 
 def slurm_executor(logs: Path, device: str, jobs: int | None, options: dict[str, str]) -> Executor:
@@ -74,39 +82,36 @@ def _grants_gpu(options: dict[str, str]) -> bool:
     return any(name.startswith("gpus") for name in options) or "gpu" in options.get("gres", "")
 
 
-def local_slots(device: str, jobs: int | None) -> list[dict[str, str]]:
-    """The environment of each run that may go at once: one per GPU, or `jobs`. They share the cores."""
+def local_slots(device: str, jobs: int | None, bank_bytes: int = 0) -> list[dict[str, str]]:
+    """The environment of each run that may go at once: one per GPU, or `jobs`. They share the cores.
+
+    Each run has its own copy of the bank, so a card gets no more runs than their banks fit.
+    """
     import torch
 
-    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    gpus = listed.split(",") if listed else [str(i) for i in range(torch.cuda.device_count())]
     if device == "cpu":
-        gpus = [""]
-    elif device != "cuda":  # cuda:1 must mean the same card in each run, so each sees them all
-        gpus = [",".join(gpus)]
-    count = jobs or len(gpus)
-    share = _share(max(loky.cpu_count() // count, 1)) if count > 1 else {}
-    return [{"CUDA_VISIBLE_DEVICES": gpus[slot % len(gpus)]} | share for slot in range(count)]
+        places = [""] * (jobs or 1)
+    else:
+        listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+        gpus = listed.split(",") if listed else [str(i) for i in range(torch.cuda.device_count())]
+        # cuda:1 must mean the same card in each run, so then each sees them all.
+        cards = {f"cuda:{i}": gpu for i, gpu in enumerate(gpus)} if device == "cuda" else {device: ",".join(gpus)}
+        places = list(cards.values())
+        for copies in range(2, (jobs or 1) + 1):
+            places += [gpu for card, gpu in cards.items() if copies * bank_bytes <= bank_room(card)]
+        places = places[:jobs]
+    if jobs and len(places) < jobs:
+        say(f"Each run holds a bank of {size_text(bank_bytes)} on its GPU, so {len(places)} go at once.", True)
+    share = _share(max(loky.cpu_count() // len(places), 1)) if len(places) > 1 else {}
+    return [{"CUDA_VISIBLE_DEVICES": place} | share for place in places]
 
 
-def _run_with_keepers(logs: Path, slots: list[dict[str, str]], tasks: list[Task]) -> Outcomes:
-    """The runs on one card share one copy of the bank. Only on Linux can processes share a card's memory."""
-    from mgce.bank.keeper import keeper
-
-    slots = slots[: len(tasks)]
-    cards = [slot["CUDA_VISIBLE_DEVICES"] for slot in slots]
-    shared = {card for card in cards if card and cards.count(card) > 1 and sys.platform == "linux"}
-    with ExitStack() as stack:
-        keepers = {card: stack.enter_context(keeper(card)) for card in shared}
-        slots = [slot | keepers.get(card, {}) for slot, card in zip(slots, cards, strict=True)]
-        yield from _run_locally(logs, slots, tasks)
-
-
-def _run_locally(logs: Path, slots: list[dict[str, str]], tasks: list[Task]) -> Outcomes:
+def _run_locally(logs: Path, device: str, jobs: int | None, tasks: list[Task]) -> Outcomes:
     """Each task has a process of its own, so that one which is killed takes no other with it."""
     logs.mkdir(parents=True, exist_ok=True)
-    waiting, free = tasks[::-1], slots[::-1]
+    waiting, free = tasks[::-1], local_slots(device, jobs, max(task.bank_bytes for task in tasks))[::-1]
     running: dict[Future, tuple[Task, dict[str, str], Path, loky.ProcessPoolExecutor]] = {}
+    progress = _runs_bar(tasks)
     try:
         while waiting or running:
             while waiting and free:
@@ -114,12 +119,13 @@ def _run_locally(logs: Path, slots: list[dict[str, str]], tasks: list[Task]) -> 
                 log = logs / f"{task.name}.log"
                 pool = loky.ProcessPoolExecutor(1, timeout=10, initializer=follow, initargs=(os.getpid(),))
                 running[pool.submit(_logged, task, slot, log)] = task, slot, log, pool
-            for future in wait(running, 1, FIRST_COMPLETED).done:  # on Windows, Ctrl-C cannot end an endless wait
+            for future in _ended({future: log for future, (_, _, log, _) in running.items()}, progress, pause=0.3):
                 task, slot, log, pool = running.pop(future)
                 pool.shutdown()
                 free.append(slot)
                 yield task, _ended_early(log) if future.exception() else future.result()
     finally:
+        progress.close()
         for *_, pool in running.values():
             pool.shutdown(kill_workers=True)
 
@@ -147,15 +153,18 @@ def _run_on_slurm(logs: Path, options: dict[str, str], jobs: int, tasks: list[Ta
     except submitit.core.utils.FailedJobError as error:
         raise OSError(f"Slurm refused the batch ({' '.join(str(error).split())}): see --slurm") from None
     running = dict(zip(array, tasks, strict=True))
+    progress = _runs_bar(tasks)
     try:
-        for job in submitit.helpers.as_completed(array, poll_frequency=2):
-            task = running.pop(job)
-            try:
-                problem = job.result()
-            except submitit.core.utils.UncompletedJobError:
-                problem = _ended_early(job.paths.stdout)
-            yield task, problem
+        while running:
+            for job in _ended({job: job.paths.stdout for job in running}, progress, pause=2):
+                task = running.pop(job)
+                try:
+                    problem = job.result()
+                except submitit.core.utils.UncompletedJobError:
+                    problem = _ended_early(job.paths.stdout)
+                yield task, problem
     finally:
+        progress.close()
         for job in running:
             job.cancel(check=False)
 
@@ -165,6 +174,36 @@ def _slurm_job(task: Task, environment: dict[str, str]) -> str | None:
     if int(os.environ.get("SLURM_RESTART_COUNT", 0)) > MOST_REQUEUES:
         return f"it was requeued {MOST_REQUEUES} times: give it longer with --slurm time=..., and it will resume"
     return task(environment)
+
+
+def _runs_bar(tasks: list[Task]) -> tqdm:
+    """It has no drawn bar, so that a line of a terminal has room for what the runs are doing."""
+    form = "{desc}: {n}/{total} [{elapsed}<{remaining}]{postfix}"
+    return bar("runs", len(tasks), True, smoothing=0, miniters=0, bar_format=form)
+
+
+def _ended(logs: dict[Any, Path], progress: tqdm, pause: float) -> list[Any]:
+    """After a pause, the jobs that have ended. The bar says what the others are doing."""
+    time.sleep(pause)
+    ended = [job for job in logs if job.done()]
+    progress.set_postfix_str(doing(log for job, log in logs.items() if job not in ended), refresh=False)
+    progress.update(len(ended))
+    return ended
+
+
+def doing(logs: Iterable[Path]) -> str:
+    """From the ends of their logs: how many runs are at each stage, and how far the slowest of these has come."""
+    stages: dict[str, list[tuple[int, str]]] = {"training": [], "bank": [], "started": [], "queued": []}
+    for log in logs:
+        if not (size := file_size(log)):
+            stages["queued"].append((0, ""))
+            continue
+        with log.open("rb") as file:
+            file.seek(max(size - 4000, 0))
+            this_attempt = file.read().decode(errors="replace").rpartition(STARTED)[2]
+        stage, percent, left = [("started", 0, ""), *A_BAR.findall(this_attempt)][-1]
+        stages[stage].append((int(percent), left and f" {percent}% ({left} left)"))
+    return ", ".join(f"{len(runs)} {stage}{min(runs)[1]}" for stage, runs in stages.items() if runs)
 
 
 def _share(cores: int | str) -> dict[str, str]:

@@ -1,10 +1,9 @@
 """Whole runs on a card. Each test runs on the emulator, and under `pytest -m gpu` on a real card too."""
 
-import os
 import shutil
+import time
 from types import SimpleNamespace
 
-import loky
 import numpy as np
 import pytest
 import torch
@@ -13,7 +12,8 @@ from machine.emulator import emulated_card
 from mgce import MGCE, Config
 from mgce.backbone.vit import Trunk
 from mgce.backbone.weights import load_vit
-from mgce.bank import card, fill, keeper, views
+from mgce.bank import card, fill
+from mgce.bank.store import Store
 from mgce.bank.views import Bank
 from mgce.data.images import digest
 from mgce.machine.memory import tidy_memory
@@ -37,7 +37,7 @@ def on_card(request, tiny):
 
 
 def build(files, settings):
-    with tidy_memory(settings["device"]):
+    with tidy_memory():
         return Bank(files, list(map(digest, files)), Trunk(load_vit(settings["backbone"], 32)), Config(**settings))
 
 
@@ -135,51 +135,16 @@ def test_the_emulator_refuses_what_a_card_refuses(emulator):
         x.sum().item()
 
 
-def test_a_keeper_loads_a_bank_once_and_drops_it_for_one_that_needs_the_room(emulator, tiny, photos, monkeypatch):
-    settings = tiny | {"device": "cuda"}
-    expected = read(build(photos[0][:5], settings))
-    monkeypatch.setenv(keeper.ADDRESS, "in this process")
-    monkeypatch.setattr(views, "borrow", keeper._Lender().lend)
-    monkeypatch.setattr(keeper, "_BANKS", {})
-    first, second = build(photos[0][:5], settings), build(photos[0][:5], settings)
-    assert first.on_card[0] is second.on_card[0]
-    torch.testing.assert_close(read(second), expected, atol=0, rtol=0)
-
-    emulator.free = 1000
-    too_large = build(photos[0][:6], settings)
-    assert not too_large.on_card and not keeper._BANKS
-    torch.testing.assert_close(read(too_large)[1][:10], expected[1], atol=0, rtol=0)
+def stop(*_, **__):
+    raise KeyboardInterrupt
 
 
-def test_a_run_whose_keeper_fails_takes_a_copy_of_its_own(emulator, tiny, photos, monkeypatch):
-    """The keeper is a real process, which sees no card."""
-    settings = tiny | {"device": "cuda"}
-    expected = read(build(photos[0][:5], settings))
-    with keeper.keeper("") as environment, pytest.warns(UserWarning, match="cannot share.*(CUDA|NVIDIA)"):
-        monkeypatch.setenv(keeper.ADDRESS, environment[keeper.ADDRESS])
-        bank = build(photos[0][:5], settings)
-    assert bank.on_card
-    torch.testing.assert_close(read(bank), expected, atol=0, rtol=0)
-
-
-@pytest.mark.gpu
-def test_runs_in_other_processes_share_the_keepers_copy(tiny, photos):
-    files, labels, truth = photos
-    settings = tiny | {"device": "cuda", "epochs": 4}
-
-    def run(environment, seed):
-        os.environ.update(environment)
-        bank = Bank(files, list(map(digest, files)), Trunk(load_vit(settings["backbone"], 32)), Config(**settings))
-        return bank.on_card[0].is_cuda, MGCE(**settings, seed=seed).fit(files, labels, truth=truth).metrics_["all"]
-
-    with keeper.keeper(os.environ.get("CUDA_VISIBLE_DEVICES", "0")) as environment:
-        with loky.ProcessPoolExecutor(2) as pool:
-            results = list(pool.map(run, [environment] * 2, range(2)))
-        assert all(on_card and accuracy > 0.9 for on_card, accuracy in results)
-
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv(keeper.ADDRESS, environment[keeper.ADDRESS])
-            first, second = build(files, settings), build(files, settings)
-        first.on_card[1].fill_(7)
-        assert (read(second)[1] == 7).all()
-        del first, second
+def test_a_stopped_cell_leaves_the_card_empty(emulator, tiny, photos, monkeypatch):
+    """`kept` holds the traceback, as a notebook does. The disk is too slow to have taken the bank by then."""
+    monkeypatch.setattr(card, "PIECE", 1)
+    saved = []
+    monkeypatch.setattr(Store, "append", lambda *_: saved.append(time.sleep(1)))
+    with pytest.raises(KeyboardInterrupt) as kept:
+        MGCE(**tiny | {"device": "cuda", "epochs": 3}).fit(*photos[:2], on_epoch=stop)
+    assert kept.traceback and emulator.bytes_in_use == 0
+    assert len(saved) < 160

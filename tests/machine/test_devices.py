@@ -35,12 +35,12 @@ CARDS = {  # compute capability, bytes
 
 @pytest.fixture
 def plug(monkeypatch):
-    def plug(*names, builds=CUDA_13):
+    def plug(*names, builds=CUDA_13, starts=True):
         def name(device):
             return names[torch.device(device).index or 0]
 
         for function, fake in {
-            "is_available": lambda: bool(names),
+            "is_available": lambda: bool(names) and starts,
             "device_count": lambda: len(names),
             "get_arch_list": lambda: builds,
             "get_device_name": name,
@@ -67,6 +67,14 @@ def test_a_card_without_kernels_gets_one_line_and_the_cpu(plug, card):
     assert resolved().device == "cuda:1"
     plug(card, builds=["sm_50", "sm_60", "sm_70"])
     assert (resolved().device, resolved().precision) == ("cuda", "float16")
+
+
+def test_a_driver_that_is_too_old_is_named(plug):
+    plug("A100", starts=False)  # torch then counts the cards, and says that CUDA is not available
+    with pytest.warns(UserWarning, match="driver 580 or newer.* The CPU is used$"):
+        assert resolved().device == "cpu"
+    with pytest.raises(ValueError, match="driver 580 or newer"):
+        resolved(device="cuda")
 
 
 def test_an_amd_card_is_not_judged_by_nvidias_numbers(plug):
@@ -184,6 +192,27 @@ mgce.MGCE(search="faiss")
     assert "pip install faiss-cpu" in result.stderr.splitlines()[-1]
 
 
+def test_importing_and_reading_change_nothing_of_the_users(tmp_path):
+    (tmp_path / "phone.pgm").write_text("P5 16320 12240 255\n")
+    script = """
+import importlib, pkgutil, sys
+import matplotlib, numpy, pandas, torch
+from PIL import Image, ImageFile
+def state():
+    pillow = Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES, ".heic" in Image.registered_extensions()
+    random = torch.get_rng_state().tolist(), numpy.random.get_state()[1].tolist()
+    return pillow, random, torch.get_num_threads(), torch.is_grad_enabled(), str(matplotlib.rcParams)
+before = state()
+import mgce
+for module in pkgutil.walk_packages(mgce.__path__, "mgce."):
+    if module.name != "mgce.__main__":
+        importlib.import_module(module.name)
+assert not mgce.data.images.too_large(sys.argv[1])
+assert state() == before
+"""
+    subprocess.run([sys.executable, "-c", script, tmp_path / "phone.pgm"], check=True)
+
+
 def test_help_under_cp1252(monkeypatch):
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), "cp1252", write_through=True))
     with pytest.raises(SystemExit, match="0"):
@@ -199,8 +228,10 @@ def test_running_out_of_memory_is_one_line_that_holds_no_tensor(flags, monkeypat
         banks.append(weakref.ref(bank))
         raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate\n2.00 GiB")
 
-    with pytest.raises(torch.OutOfMemoryError) as kept, tidy_memory("cuda"):
-        overflow()
+    with monkeypatch.context() as patch, pytest.raises(torch.OutOfMemoryError) as kept:
+        patch.setattr(torch.cuda, "is_initialized", lambda: True)
+        patch.setattr(torch.cuda, "empty_cache", lambda: None)
+        tidy_memory()(overflow)()
     assert kept.value and banks[0]() is None
 
     monkeypatch.setattr(Step, "compute", overflow)

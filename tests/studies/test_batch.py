@@ -1,17 +1,19 @@
 """The executors, on tasks that train nothing."""
 
+import io
 import os
 import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
-from contextlib import nullcontext
 
 import pytest
 
+from mgce.machine.progress import bar
 from mgce.studies import batch
-from mgce.studies.batch import Task, asks_for_gpu, local_executor, slurm_executor
+from mgce.studies.batch import Task, asks_for_gpu, doing, local_executor, local_slots, slurm_executor
 
 
 def scripted(tmp_path, *names):
@@ -38,6 +40,11 @@ def test_a_local_batch_goes_past_a_killed_task(tmp_path, monkeypatch):
     assert str(tmp_path / "logs/killed.log") in problems.pop("killed")
     assert problems == {"fails": "a problem", "shares": "3"}
     assert (tmp_path / "logs/killed.log").read_text() == "said killed\n"
+
+
+def test_a_task_sets_its_threads_before_any_library_has_counted_them():
+    script = "import sys, mgce.studies.batch; assert not {'numpy', 'torch'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_an_interrupted_batch_ends_its_tasks(tmp_path):
@@ -102,13 +109,68 @@ def test_a_preempted_job_is_requeued_but_not_for_ever(submit, tmp_path, restarts
         assert b"requeued 20 times" in (tmp_path / "logs/7_0_result.pkl").read_bytes()
 
 
-def test_the_runs_on_one_card_get_one_keeper(tmp_path, monkeypatch):
-    monkeypatch.setattr("mgce.bank.keeper.keeper", lambda card: nullcontext({"keeper": f"of {card}"}))
-    monkeypatch.setattr(batch, "_run_locally", lambda logs, slots, tasks: slots)
-    monkeypatch.setattr(batch, "find_device", lambda name: name)
+@pytest.mark.parametrize(
+    ("device", "jobs", "bank", "expected"),
+    [
+        ("cuda", None, 1, ["4", "6"]),
+        ("cuda", 1, 1, ["4"]),
+        ("cuda", 5, 1, ["4", "6", "4", "6", "4"]),
+        ("cuda", 8, 19, ["4", "6", "4"]),
+        ("cuda", 8, 99, ["4", "6"]),  # it is read from disk
+        ("cuda:1", 8, 10, ["4,6", "4,6"]),
+        ("cpu", 3, 99, ["", "", ""]),
+    ],
+)
+def test_a_card_gets_no_more_runs_than_their_banks_fit(monkeypatch, capsys, device, jobs, bank, expected):
+    monkeypatch.setattr(batch, "bank_room", {"cuda:0": 54, "cuda:1": 27}.get)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
-    slots = local_executor(tmp_path, "cuda", 3)([Task("run", {})] * 5)
-    assert [slot.get("keeper") for slot in slots] == ["of 4", None, "of 4"]
+    assert [slot["CUDA_VISIBLE_DEVICES"] for slot in local_slots(device, jobs, bank)] == expected
+    assert (f"so {len(expected)} go at once" in capsys.readouterr().out) == (jobs == 8)
+
+
+def test_what_the_runs_are_doing_is_read_from_their_logs(tmp_path):
+    def log(name, *steps):
+        with (tmp_path / name).open("w", encoding="utf-8") as file:
+            for stage, done in steps:
+                if stage is None:
+                    file.write(batch.STARTED)
+                else:
+                    bar(stage, 200, True, file=file, initial=done).close()
+        return tmp_path / name
+
+    start = (None, 0)
+    logs = [
+        log("a", start, ("bank", 100)),
+        log("b", start, ("bank", 18)),
+        log("c", start, ("bank", 200), ("training", 80)),
+        log("resumed", start, ("training", 20), start),
+        tmp_path / "absent",
+    ]
+    assert doing(logs) == "1 training 40% (? left), 2 bank 9% (? left), 1 started, 1 queued"
+
+
+def test_a_batch_shows_it_while_they_run(tmp_path, monkeypatch):
+    class Filling(Task):
+        def __call__(self, environment):
+            print("bank:  12%|#  | 12/100 [00:10<01:13, 1.2view/s]", flush=True)
+            while not (tmp_path / "seen").exists():
+                time.sleep(0.02)
+
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+        def write(self, text):
+            if "runs: 0/1" in text and "1 bank 12% (01:13 left)" in text:
+                (tmp_path / "seen").touch()
+            return super().write(text)
+
+    monkeypatch.setattr(sys, "stderr", Terminal())
+    give_up = threading.Timer(60, (tmp_path / "seen").touch)
+    give_up.start()
+    assert [problem for _, problem in local_executor(tmp_path, "cpu", 1)([Filling("run", {})])] == [None]
+    give_up.cancel()
+    assert "1 bank 12% (01:13 left)" in sys.stderr.getvalue() and "runs: 1/1" in sys.stderr.getvalue()
 
 
 def test_slurm_without_submitit_says_what_to_install(tmp_path, monkeypatch):
