@@ -12,6 +12,7 @@ from pydantic import ConfigDict, Field, ValidationError, field_validator, model_
 from pydantic.dataclasses import dataclass
 from pydantic_core import ArgsKwargs
 
+from mgce.backbone.clip import as_trained
 from mgce.machine.devices import card_defaults, settle
 
 Settings = dict[str, Any]
@@ -104,6 +105,8 @@ class Config:
     """Mirror every second view. Turn it off where left and right matter, as in writing."""
     views: Annotated[int, Field(ge=0, le=64)] = 2
     """Crops of each image in the bank (up to 8 on a GPU). 0 draws fresh crops at every step, with no bank."""
+    blocks: Count = 1
+    """How many of a ViT's last blocks train. More than one takes many times as long."""
     epochs: Whole = 12
     """Passes over the images (up to 200 on a GPU). 0 clusters the frozen features."""
     recluster_every: Count = 1
@@ -276,7 +279,7 @@ class Config:
             return str(Path(backbone).expanduser().absolute())
         if not isinstance(backbone, str):
             return backbone
-        name, sign, file = re.sub(r"^(hf[-_]hub:)?timm/", "", backbone).partition("=")
+        name, sign, file = as_trained(re.sub(r"^(hf[-_]hub:)?timm/", "", backbone)).partition("=")
         return (
             f"{name}={Path(file).expanduser().absolute()}" if Path(file).expanduser().is_file() else name + sign + file
         )

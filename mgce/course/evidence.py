@@ -6,11 +6,13 @@ import pandas as pd
 from IPython.display import display
 
 from mgce.course.lesson import note, plain
+from mgce.runs.caption import describe_setting
 from mgce.studies.case import ROLES, is_apart
 from mgce.studies.catalogue import about
-from mgce.studies.plots import plot_quoted, plot_study, setting
+from mgce.studies.markup import as_markdown
+from mgce.studies.plots import plot_quoted, plot_study
 from mgce.studies.results import PAPERS_SETTING, load, load_study, quoted, quoted_for
-from mgce.studies.tables import as_markdown, beside
+from mgce.studies.tables import beside
 from mgce.studies.verdicts import answers
 from mgce.viz.style import Plot, canvas
 
@@ -40,7 +42,7 @@ class Evidence:
         ours = self.table(study)
         if ours is not None and len(paper := quoted_for(ours, [study])):
             cells = beside(ours, paper, counts=about(study).plot == "counts")
-            settings = f"Ours: {plain(setting(ours).splitlines()[0])}<br>Paper: {PAPERS_SETTING}"
+            settings = f"Ours: {plain(describe_setting(ours).splitlines()[0])}<br>Paper: {PAPERS_SETTING}"
             note(f"{as_markdown(cells)}\n<small>{settings}</small>")
 
     def quoted(self) -> Plot:

@@ -1,7 +1,6 @@
 """A notebook's parameters, turned into its data, its runs and its saved figures."""
 
 import inspect
-import re
 import textwrap
 from functools import cached_property
 from pathlib import Path
@@ -51,7 +50,7 @@ class Lesson:
         **settings: Any,
     ) -> None:
         split = {name: settings.pop(name, None) for name in SPLIT_OPTIONS}
-        self.data = load_dataset(dataset, data, **split).cut(per_class, class_share)
+        self.data = load_dataset(dataset, data, per_class=per_class, class_share=class_share, **split)
         given = {"preset": self.data.preset, "backbone": backbone, "epochs": epochs, "seed": seed, "report": False}
         self.settings: dict[str, Any] = {name: value for name, value in (given | settings).items() if value is not None}
         self.config = resolve(self.settings, len(self.data))
@@ -100,10 +99,8 @@ class Lesson:
     def captioned(self, figure: Plot, model: MGCE, n_images: int | None = None) -> Plot:
         """With the setting of the run that it was measured on, and how many images it is about, if not all."""
         part = "" if n_images in (None, len(self.data)) else f"{n_images:,} of the images · "
-        setting = describe_setting(model.run_)
-        if not model.config.epochs:  # such a figure clusters the frozen features in its own way
-            setting = re.sub(r"\w+ recipe, | · k = \d+| · K \w+", "", setting)
-        return caption(figure, part + setting)
+        idle = () if model.config.epochs else ("recipe", "k", "k_given", "settings")  # it clusters in its own way
+        return caption(figure, part + describe_setting(model.run_, without=idle))
 
     def show(
         self,

@@ -14,7 +14,8 @@ from mgce.curate.source import Source
 from mgce.data.collection import Collection
 from mgce.data.dataset import Dataset
 from mgce.data.images import read_image
-from mgce.runs.folder import read_manifest, run_name, write_whole
+from mgce.runs.folder import read_manifest, run_name, weights_fingerprints, write_whole
+from mgce.runs.inputs import Inputs
 from mgce.runs.review_journal import JOURNAL
 from mgce.runs.rounds import ROUND, history
 
@@ -57,5 +58,6 @@ def run_in_review(home: Path, folder: Path) -> Path | None:
 def run_folder(home: Path, folder: Path, labels: str | Path | None, settings: dict[str, Any]) -> Path:
     """Under `home`. The same images, labels and settings find their finished run there again."""
     source = Source.read(folder, labels)
-    images = Collection.of(source.files, source.labels, source.paths).fingerprint(None)
-    return home / run_name(resolve({"recipe": "plus"} | settings, len(source.paths)), images)
+    config = resolve({"recipe": "plus"} | settings, len(source.paths))
+    images = Inputs.of(Collection.of(source.files, source.labels, source.paths))
+    return home / run_name(config, images.fingerprints | weights_fingerprints(config))

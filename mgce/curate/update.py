@@ -20,7 +20,7 @@ from mgce.data.words import counted, listed
 from mgce.machine.progress import say
 from mgce.model import MGCE
 from mgce.runs.folder import Run, is_finished
-from mgce.runs.key import MACHINE, run_key, run_settings
+from mgce.runs.key import IMAGES, MACHINE, run_key, run_settings
 from mgce.runs.review_decisions import Decisions
 from mgce.runs.rounds import Round, find_round, history, read_round
 
@@ -83,7 +83,7 @@ def _make_round(today: Today, config: Config, afresh: bool, out: Path) -> None:
         config = replace(config, n_categories=max(config.n_categories, len(set(labels) - {None})))
 
     inputs = json.dumps([today.paths, labels, today.decisions.category.tolist(), afresh]).encode()
-    key = run_key(config, hashlib.sha256(inputs + b"".join(today.digests)).hexdigest())
+    key = run_key(config, {IMAGES: hashlib.sha256(inputs + b"".join(today.digests)).hexdigest()})
     model = MGCE(config, report=False)
     scratch = out / UNFINISHED / key
     previous = None if afresh else _previous(today, anchors)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.io.matlab import MatReadError
 
 from mgce.data import readers
@@ -27,7 +28,7 @@ from mgce.data.splits import check_split, resplit
 class Benchmark:
     folder: str
     contents: tuple[str, ...]  # glob patterns
-    read: Callable[[Path], readers.Listing]
+    read: Callable[..., readers.Listing]
     known: str | int  # a split file, or this many classes from the first
     published: tuple[int, int]  # labelled and unlabelled images
     source: Archive | str  # what to download, or where people get it
@@ -81,6 +82,8 @@ BENCHMARKS = {
     ),
 }  # fmt: skip
 DATASETS = (*EMBEDDED, *BENCHMARKS)
+WITH_TEST_CLASSES = ("cub", "cars", "aircraft", "nabirds", "cifar100")
+CIFAR_IN_FOLDERS = replace(BENCHMARKS["cifar100"], folder="cifar100", contents=("train/aquarium_fish/",))
 
 
 def load_dataset(
@@ -92,9 +95,12 @@ def load_dataset(
     known_share: float | None = None,
     label_share: float | None = None,
     test_share: float | None = None,
+    official_test: bool | None = None,
     imbalance: float | None = None,
     split_seed: int | None = None,
     split: str | os.PathLike | None = None,
+    per_class: int | None = None,
+    class_share: float | None = None,
 ) -> Dataset:
     """A benchmark: a published one by its name, or any folder that has a subfolder per class.
 
@@ -105,15 +111,18 @@ def load_dataset(
         known_share: in place of `known`, draw this share of the classes.
         label_share: the share of the known classes' images that is labelled. By default it is half.
         test_share: the share of every class that is held out, as `.test`. By default none is.
+        official_test: in place of `test_share`, hold out the benchmark's own test images.
         imbalance: thin the classes to a long tail, in which the largest is this many times the smallest.
         split_seed: seeds these draws. The default, 0, gives the published split.
         split: in place of all these, a table of the split, as `mgce split` writes it.
+        per_class, class_share: make it smaller, as `Dataset.cut` does, but before `imbalance` thins it.
     """
     given = {
         "known": [str(one) for one in known] if isinstance(known, Iterable) and not isinstance(known, str) else known,
         "known_share": known_share,
         "label_share": label_share,
         "test_share": test_share,
+        "official_test": official_test or None,
         "imbalance": imbalance,
         "split_seed": split_seed,
         "split": None if split is None else str(split),
@@ -122,9 +131,36 @@ def load_dataset(
     check_split(options)
     name, data = as_typed(name), as_typed(data) if data else None
     check_name(name)
+    if official_test and name not in WITH_TEST_CLASSES:
+        raise ValueError(f"only {', '.join(WITH_TEST_CLASSES)} have test images of their own: give test_share")
     images = _load_published(str(name), data, download) if name in DATASETS else _load_folder(Path(name))
-    images = resplit(_sorted_images(images), options) if split is None else apply_split(images, str(split))
-    return replace(images, split_options=options)
+    if split is not None:
+        images = apply_split(images, str(split))
+    if official_test:
+        images = _with_test_images(images)
+    cut = {"per_class": per_class, "class_share": class_share}
+    images = resplit(_sorted_images(images), options, **cut) if split is None else images.cut(**cut)
+    return replace(images, split_options=images.split_options | options)
+
+
+def _with_test_images(data: Dataset) -> Dataset:
+    """Those of the classes that `data` has."""
+    if data.test:
+        raise ValueError("the split file and official_test both hold images out: give one of them")
+    assert data.root is not None
+    try:
+        listing = BENCHMARKS[data.name].read(data.root, test=True)
+    except (KeyError, ValueError, OSError, MatReadError) as error:
+        raise ValueError(f"official_test: {data.root} lacks the test images' classes ({error!s:.200})") from error
+    truth = pd.Index(data.classes).get_indexer(np.array(listing.classes)[listing.truth])
+    images = listing.images or [data.root / path for path in listing.paths]
+    test = replace(data, images=images, paths=listing.paths, truth=truth, labelled=np.zeros(len(truth), bool))
+    test = test.subset(np.flatnonzero(np.isin(truth, data.truth)))
+    missing = [image for image in test.images if isinstance(image, Path) and not image.is_file()]
+    if missing or not len(test):
+        what = f"{len(missing):,} of its {len(test):,} test images, first {missing[0]}" if missing else "test images"
+        raise FileNotFoundError(f"official_test: this copy of {data.name} lacks {what}")
+    return replace(data, test=test)
 
 
 def as_typed(name: Any) -> str | os.PathLike:
@@ -170,9 +206,10 @@ def _load_published(name: str, data: str | os.PathLike | None, download: bool) -
     if not data:
         raise ValueError(f"{name} needs --data: the folder that holds {BENCHMARKS[name].folder}/")
     benchmark, data = BENCHMARKS[name], Path(data).expanduser()
-    root = _find_root(benchmark, data) or _get(benchmark, data, download)
+    root = _find_root(benchmark, data) or (name == "cifar100" and _find_root(CIFAR_IN_FOLDERS, data))
+    root = root or _get(benchmark, data, download)
     try:
-        paths, truth, classes, images = benchmark.read(root)
+        paths, truth, classes, images, copy = benchmark.read(root)
     except (KeyError, ValueError, IndexError, OSError, RuntimeError, MatReadError) as error:
         raise ValueError(f"the metadata in {root} is damaged or not {name}'s ({error!s:.200})") from error
     known = benchmark.known
@@ -186,7 +223,10 @@ def _load_published(name: str, data: str | os.PathLike | None, download: bool) -
             stacklevel=3,
         )
     images = images or [root / path for path in paths]
-    return Dataset(name, images, paths, classes, truth, labelled, preset=name, root=root.absolute())
+    drawn = {"copy": f"{copy}, so other images are labelled than in the published split"} if copy else {}
+    return Dataset(
+        name, images, paths, classes, truth, labelled, preset=name, root=root.absolute(), split_options=drawn
+    )
 
 
 def check_name(name: str | os.PathLike) -> None:

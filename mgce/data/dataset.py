@@ -37,6 +37,11 @@ class Dataset:
         return [self.classes[c] if c >= 0 else None for c in self.y]
 
     @property
+    def true_names(self) -> list[str]:
+        """[N] for scoring only."""
+        return [self.classes[c] for c in self.truth]
+
+    @property
     def is_old(self) -> np.ndarray:
         """[N] whether the image's class is a known one."""
         return np.isin(self.truth, self.truth[self.labelled])
@@ -51,6 +56,11 @@ class Dataset:
         truth, labelled = self.truth[kept], self.labelled[kept]
         attributes = None if self.attributes is None else self.attributes.iloc[kept].reset_index(drop=True)
         return replace(self, images=images, paths=paths, truth=truth, labelled=labelled, attributes=attributes)
+
+    def shuffled(self) -> Self:
+        """The same split in a random order. Most sets are listed class by class, so a row gives its class away."""
+        rows = np.random.default_rng(0).permutation(len(self))
+        return replace(self.subset(rows), split_options=self.split_options | {"shuffled": True})
 
     def hold_out(self, held: np.ndarray) -> Self:
         """Move the images where `held` [N] is true to `.test`."""

@@ -1,4 +1,4 @@
-"""The benchmarks' official layouts. Each reader lists the training images in the set's own order."""
+"""The benchmarks' official layouts. A reader lists the training images, or the `test` ones, in the set's own order."""
 
 import warnings
 from collections.abc import Sequence
@@ -17,30 +17,30 @@ class Listing(NamedTuple):
     truth: np.ndarray  # class numbers
     classes: list[str]
     images: list[ImageLike] | None = None  # where they are no files
+    copy: str = ""  # what kind of copy it is, if its order is not the published one
 
 
-def read_birds(root: Path) -> Listing:
+def read_birds(root: Path, test: bool = False) -> Listing:
     """CUB and NABirds. The classes are those that have images, by their ids: NABirds lists its taxonomy too."""
     files, labels = _column(root / "images.txt"), _column(root / "image_class_labels.txt")
-    train = files.index[_column(root / "train_test_split.txt")[files.index] == "1"]
+    part = files.index[_column(root / "train_test_split.txt")[files.index] == ("0" if test else "1")]
     ids = np.unique(labels.astype(int))
     names = _column(root / "classes.txt")[ids.astype(str)]
-    return Listing(
-        [f"images/{file}" for file in files[train]], ids.searchsorted(labels[train].astype(int)), list(names)
-    )
+    return Listing([f"images/{file}" for file in files[part]], ids.searchsorted(labels[part].astype(int)), list(names))
 
 
-def read_cars(root: Path) -> Listing:
-    """Kaggle's copy unpacks as car_devkit/devkit/ and cars_train/cars_train/."""
+def read_cars(root: Path, test: bool = False) -> Listing:
+    """Kaggle's copy unpacks as car_devkit/devkit/ and cars_train/cars_train/. The test images' classes come apart."""
     devkit = next((file.parent for file in sorted(root.glob("*devkit/**/cars_meta.mat"))), root / "devkit")
-    images = "cars_train/cars_train" if (root / "cars_train/cars_train").is_dir() else "cars_train"
-    rows = loadmat(devkit / "cars_train_annos.mat", squeeze_me=True)["annotations"]
+    part, table = ("cars_test", "cars_test_annos_withlabels.mat") if test else ("cars_train", "cars_train_annos.mat")
+    images = f"{part}/{part}" if (root / part / part).is_dir() else part
+    rows = loadmat(root / table if (root / table).exists() else devkit / table, squeeze_me=True)["annotations"]
     names = loadmat(devkit / "cars_meta.mat", squeeze_me=True)["class_names"]
     return Listing([f"{images}/{file}" for file in rows["fname"]], rows["class"].astype(int) - 1, list(names))
 
 
-def read_aircraft(root: Path) -> Listing:
-    variants = _column(root / "data/images_variant_trainval.txt")
+def read_aircraft(root: Path, test: bool = False) -> Listing:
+    variants = _column(root / f"data/images_variant_{'test' if test else 'trainval'}.txt")
     names, truth = np.unique(variants.to_numpy(str), return_inverse=True)
     return Listing([f"data/images/{image}.jpg" for image in variants.index], truth, names.tolist())
 
@@ -63,13 +63,17 @@ def read_imagenet100(root: Path) -> Listing:
     return read_folders(root, [wnids[i] for i in sorted(np.random.RandomState(0).choice(1000, 100, replace=False))])
 
 
-def read_cifar100(root: Path) -> Listing:
-    """Through torchvision, which unpickles the files only if their checksums are right."""
+def read_cifar100(root: Path, test: bool = False) -> Listing:
+    """Through torchvision, which unpickles the files only if their checksums are right. Or a copy in class folders."""
+    part = "test" if test else "train"
+    if (root / "train").is_dir():
+        listing = read_folders(root / part)
+        return listing._replace(paths=[f"{part}/{path}" for path in listing.paths], copy="in class folders")
     from torchvision.datasets import CIFAR100
 
     at_root = type("CIFAR100", (CIFAR100,), {"base_folder": root.name})
-    cifar = at_root(root.parent)
-    paths = [f"train/{i:05d}" for i in range(len(cifar))]
+    cifar = at_root(root.parent, train=not test)
+    paths = [f"{part}/{i:05d}" for i in range(len(cifar))]
     return Listing(paths, np.array(cifar.targets), cifar.classes, list(cifar.data))
 
 

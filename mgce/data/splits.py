@@ -18,8 +18,10 @@ def check_split(options: dict[str, Any]) -> None:
     """`options` are those of SPLIT_OPTIONS that were given."""
     if "known" in options and "known_share" in options:
         raise ValueError("known and known_share both choose the known classes: give one of them")
-    if "split" in options and len(options) > 1:
-        raise ValueError(f"a split file says all about the split: leave out {some(options.keys() - {'split'})}")
+    if "test_share" in options and "official_test" in options:
+        raise ValueError("test_share and official_test both choose the held-out images: give one of them")
+    if "split" in options and (others := options.keys() - {"split", "official_test"}):
+        raise ValueError(f"a split file says all about the split: leave out {some(others)}")
     ranges = {
         "known_share": (lambda x: 0 < x <= 1, "above 0 and at most 1"),
         "label_share": (lambda x: 0 < x <= 1, "above 0 and at most 1"),
@@ -32,27 +34,31 @@ def check_split(options: dict[str, Any]) -> None:
             raise ValueError(f"{name} must be {expected}, not {options[name]!r}")
 
 
-def resplit(data: Dataset, options: dict[str, Any]) -> Dataset:
-    """Hold out a share of every class, thin what is left to a long tail, and label a share of the known classes."""
+def resplit(data: Dataset, options: dict[str, Any], **cut: Any) -> Dataset:
+    """Hold out a share of every class, thin what is left to a long tail, and label a share of the known classes.
+
+    `cut` has the arguments of `Dataset.cut`.
+    """
     seed = options.get("split_seed", 0)
     if "known" in options:
         known = _named_classes(data, options["known"])
     elif "known_share" in options or not data.preset:
         known = _drawn_classes(data, options.get("known_share", HALF), seed)
-    elif any(options.values()):
+    elif any(value for name, value in options.items() if name != "official_test"):
         known = np.unique(data.truth[data.labelled]).tolist()
     else:
-        return data
+        return data.cut(**cut)
 
     data = replace(data, labelled=np.zeros(len(data), bool))
     if options.get("test_share"):
         data = data.hold_out(_held_out(data.truth, options["test_share"], seed))
-    if "imbalance" in options:
+    if "imbalance" in options:  # the cut comes first here, or it would level the tail again
+        data, cut = replace(data, labelled=np.isin(data.truth, known)).cut(**cut), {}
         data = data.subset(_long_tail(data.truth, options["imbalance"], seed))
     labelled = split(data.truth, known, options.get("label_share", HALF), seed, one_of_each=True)
     if labelled.all():
         raise ValueError("every image would be labelled, so there is nothing to discover: lower a share")
-    return replace(data, labelled=labelled)
+    return replace(data, labelled=labelled).cut(**cut)
 
 
 def _named_classes(data: Dataset, names: Any) -> list[int]:

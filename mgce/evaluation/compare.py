@@ -17,7 +17,6 @@ from mgce.evaluation.truth import Truth
 from mgce.metrics import matched
 from mgce.runs.caption import describe_setting
 from mgce.runs.folder import Run
-from mgce.runs.key import CODE
 from mgce.viz.sheets import sheet
 from mgce.viz.style import FAINT, INK, NEW, OLD, Plot, canvas, caption, short, styled
 
@@ -25,7 +24,6 @@ SUMMARY = "comparison.txt"
 TABLES, PLOTS = ("settings", "scores", "classes", "moved"), ("curves", "classes", "moved")
 NOT_SETTINGS = {"format_version", "chosen", "verbose", "report", "workers"}
 SCORES = ["all", "old", "new", "frozen_all", "n_categories", "k"]
-IN_EVERY_CAPTION = {"preset", "backbone", "image_size", "crop", "recipe", "views", "epochs", "k", "seed", *CODE}
 CHANGE_COLOURS = {"won": "#117733", "lost": "#882255", "": FAINT}
 MOST_CLASSES, MOST_MOVES, COLUMNS = 10, 6, 12
 
@@ -131,7 +129,7 @@ def compare(
         moved=pd.concat([_moved(results, errors, first, name) for name in later], ignore_index=True),
         histories={name: from_frozen(run) for name, run in results.items()},
         pictures=pictures_of_run(*opened[first], data),
-        setting="\n".join(f"{name}: {_describe(run, set(settings.setting))}" for name, run in results.items()),
+        setting="\n".join(f"{name}: {describe_setting(run)}" for name, run in results.items()),
     )
     if out is not None:
         folder = clear_folder(out, SUMMARY, TABLES, PLOTS, inputs=[truth])
@@ -165,12 +163,6 @@ def _differing_settings(runs: dict[str, Run]) -> pd.DataFrame:
         columns[name] = pd.json_normalize(recorded).astype(object).iloc[0].map(str)
     table = pd.DataFrame(columns).fillna("not recorded")
     return table[table.nunique(axis=1) > 1].reset_index(names="setting", allow_duplicates=True)
-
-
-def _describe(run: Run, differing: set[str]) -> str:
-    """The usual caption, and the settings chosen for this run that set it apart."""
-    own = [name for name in run.manifest.get("chosen", ()) if name in differing - IN_EVERY_CAPTION]
-    return " · ".join([describe_setting(run), *(f"{name}={run.manifest[name]}" for name in own)])
 
 
 def _scores(runs: dict[str, Run], errors: dict[str, Evaluation]) -> pd.DataFrame:

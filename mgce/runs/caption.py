@@ -1,37 +1,60 @@
-"""The one line that says what a figure, a table or a report was measured on."""
+"""What a figure, a table or a report was measured on, in words."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from mgce.config import DEFAULTS, implied_by
+from mgce.runs.key import CODE, WEIGHTS_FILE, model_and_file, run_settings
+
 if TYPE_CHECKING:
     from mgce.runs.folder import Run
 
-CROPS = {"centre": "central square", "whole": "whole frame"}
+CROPS = {"centre": "central square", "whole": "whole image"}
+# These have a place in every caption, and a column in a study's table.
+USUAL = ["recipe", "backbone", "image_size", "crop", "views", "epochs", "device", "precision"]
+MANY_OUTLIERS = 0.25  # of the images
 
 
-def describe_setting(*runs: "Run") -> str:
-    """Of one finished run, or of several that stand in one figure. What differs among them reads "2 or 4 views"."""
-    return describe_table(pd.DataFrame(map(_as_row, runs)))
+def describe_setting(*runs: "Run | pd.DataFrame", without: Sequence[str] = ()) -> str:
+    """Of finished runs, or of a study's table, which has a row per run. `without` names columns to pass over.
+
+    The first line is about all rows, and what differs among them reads "2 or 4 views". Further lines say which rows
+    and data sets depart from it, and the notes come last.
+    """
+    table = pd.concat([run if isinstance(run, pd.DataFrame) else _as_row(run) for run in runs], ignore_index=True)
+    table = table.drop(columns=list(without))
+    is_outside = table.get("source", pd.Series("", table.index)).fillna("") != ""
+    ours, outside = table[~is_outside], table[is_outside]
+    if "settings" in ours:  # a table of 0.2.0 may stand beside newer ones
+        ours = ours.fillna({"settings": "other settings not recorded"})
+    lines = [" · ".join(filter(None, [_images(table), *(_usual(ours) if len(ours) else ())]))]
+    if "variant" in table:
+        lines += _by_row(ours, _departures(ours)) + _by_row(outside, [[row.source] for row in outside.itertuples()])
+    notes = table.note.dropna().unique() if "note" in table else ()
+    return "\n".join(filter(None, [*lines, *notes]))
 
 
-def describe_table(table: pd.DataFrame) -> str:
-    """The same, of a table with a row per run, as a study has it. A column that the table lacks is not mentioned."""
-    trained = table[table.epochs > 0]
-    k = _each(table, "k")
-    given = {"given" if flag else "unknown" for flag in table.k_given}
-    parts = [
-        _images(table),
-        _features(table),
-        _training(trained) if len(trained) else f"{_each(table, 'recipe', '{} recipe, ')}no training",
-        _each(table, "own_code") if "own_code" in table and table.own_code.nunique() == 1 else "",
-        f"k = {k}" if k.isdigit() else "",
-        f"K {given.pop()}" if len(given) == 1 else "",
-        _seeds(table),
-        _each(table, "device") + _each(table, "precision", ", {}"),
-    ]
-    return " · ".join(filter(None, parts))
+def setting_columns(manifest: dict[str, Any], n_classes: int | None) -> dict[str, Any]:
+    """Of a config.json: the USUAL settings, and as `settings` every other one that is not the recipe's own."""
+    settings = run_settings(manifest)
+    implied = DEFAULTS | implied_by({"recipe": settings["recipe"], "clusterer": settings["clusterer"]})
+    said_elsewhere = {*USUAL, "preset", "seed", "k"}
+    if settings["n_categories"] == (n_classes or settings["n_categories"]):
+        said_elsewhere.add("n_categories")
+    others = {name: x for name, x in settings.items() if x != implied[name] and name not in said_elsewhere}
+    others |= {name: others[name][:-10] for name in CODE if name in others}  # six letters of the hash tell enough
+    if "scales" in others:
+        others["scales"] = "/".join(f"{scale:.3g}" for scale in others["scales"])
+    model, file = model_and_file(settings["backbone"])
+    if file:  # without the user's folders
+        weights = f"{Path(file).name}@{manifest['fingerprints'].get(WEIGHTS_FILE, '')[:6]}".rstrip("@")
+        model = f"{model} from {weights}" if model else weights
+    words = ", ".join(f"{name}={value}" for name, value in others.items())
+    return {name: manifest[name] for name in USUAL} | {"backbone": model, "settings": words}
 
 
 def describe_split(options: dict[str, Any] | None) -> str:
@@ -44,61 +67,117 @@ def describe_split(options: dict[str, Any] | None) -> str:
         elif name == "split":
             words.append(f"from {Path(value).name}")
         elif value is not None:
-            words.append(f"{name.replace('_', ' ')} {value}")
+            words.append(name.replace("_", " ") + ("" if value is True else f" {value}"))
     return ", ".join(words)
 
 
-def _as_row(run: "Run") -> dict[str, Any]:
+def _as_row(run: "Run") -> pd.DataFrame:
     manifest, metrics = run.manifest, run.metrics
-    code = [f"{name} {manifest[name].rpartition('@')[0]}" for name in ("extra_loss", "clusterer") if manifest.get(name)]
-    row = manifest | {
+    row = setting_columns(manifest, metrics.get("n_classes")) | {
         "dataset": manifest.get("benchmark"),
         "split": describe_split(manifest.get("split")),
         "n_images": len(run.assignments),
         "n_classes": metrics.get("n_classes"),
-        "backbone": Path(manifest["backbone"]).name,
-        "own_code": ", ".join(code),
+        "trains": manifest.get("trains"),
+        "seed": manifest["seed"],
         "k": metrics["k"],
         "k_given": metrics["n_categories_given"],
     }
     if manifest.get("input") == "vectors":
         row |= {"backbone": f"vectors of {run.embeddings.shape[1]} numbers", "image_size": None, "crop": None}
-    return row
+    return pd.DataFrame([row])
 
 
 def _images(table: pd.DataFrame) -> str:
-    counts = _each(table, "n_images", "{} images") + _each(table, "n_classes", ", {} classes")
-    if "split" in table and table.split.fillna("").nunique() > 1:
-        counts += "; several splits"
-    else:
-        counts += _each(table, "split", "; own split: {}")
-    name = _each(table, "dataset")
-    return f"{name} ({counts})" if name else counts
+    described = []
+    for name, rows in table.groupby(table.dataset.fillna(""), sort=False):
+        counts = _each(rows, "n_images", "{} images") + _each(rows, "n_classes", ", {} classes")
+        if "split" in rows and rows.split.fillna("").nunique() > 1:
+            counts += "; several splits"
+        else:
+            counts += _each(rows, "split", "; own split: {}")
+        described.append(f"{name} ({counts})" if name else counts)
+    return ", ".join(described)
 
 
-def _features(table: pd.DataFrame) -> str:
-    named = table.replace({"crop": CROPS})
-    return _each(named, "backbone") + _each(named, "image_size", " at {} px") + _each(named, "crop", ", {}")
+def _usual(table: pd.DataFrame) -> list[str]:
+    named = table.replace({"crop": CROPS, "views": {0: "fresh"}})
+    trained = named[named.epochs > 0]
+    views = "1 view, " if _each(trained, "views") == "1" else _each(trained, "views", "{} views, ")
+    adapter = " of an adapter on its frozen features" if _each(trained, "trains") == "adapter" else ""
+    given = {"given" if flag else "unknown" for flag in table.get("k_given", ())}
+    k = _each(table, "k")
+    return [
+        _each(named, "backbone") + _each(named, "image_size", " at {} px") + _each(named, "crop", ", {}"),
+        _each(named, "recipe", "{} recipe, ")
+        + (views + _each(trained, "epochs", "{} epochs") or "no training")
+        + adapter,
+        ", ".join(_shared_settings(table)),
+        f"k = {k}" if k.isdigit() else "",
+        f"K {given.pop()}" if len(given) == 1 else "",
+        _seeds(table),
+        _each(table, "device") + _each(table, "precision", ", {}"),
+    ]
 
 
-def _training(table: pd.DataFrame) -> str:
-    named = table.replace({"views": {0: "fresh"}})
-    views = "1 view, " if _each(named, "views") == "1" else _each(named, "views", "{} views, ")
-    budget = _each(named, "recipe", "{} recipe, ") + views + _each(named, "epochs")
-    adapter = " of an adapter on its frozen features" if _each(table, "trains") == "adapter" else ""
-    return f"{budget} epochs{adapter}"
+def _shared_settings(table: pd.DataFrame) -> list[str]:
+    first, *others = (text.split(", ") for text in table.get("settings", [""]))
+    return [word for word in first if word and all(word in words for words in others)]
+
+
+def _departures(table: pd.DataFrame) -> list[list[str]]:
+    """Of each row: the settings that not all have, and its value of a column that differs, unless most rows have it."""
+    shared = _shared_settings(table) if len(table) else []
+    words = [
+        [word for word in text.split(", ") if word not in shared] for text in table.get("settings", [""] * len(table))
+    ]
+    for name in (*USUAL, "readout", "k", "split"):
+        values = table[name].fillna("").map(_as_word) if name in table else pd.Series()
+        counts = values.value_counts()
+        usual = counts.index[0] if len(counts) == 1 or (len(counts) and 2 * counts.iloc[0] > len(values)) else None
+        for own, value in zip(words, values, strict=False):
+            if value and (value != usual or (len(counts) > 1 and name in ("k", "split"))):
+                own.append(f"{name}={value}")
+    for own, row in zip(words, table.to_dict("records"), strict=True):
+        if (row.get("n_outliers") or 0) > MANY_OUTLIERS * row["n_images"]:
+            own.append("over a quarter of the images are outliers (see threshold and min_size)")
+    return words
+
+
+def _by_row(table: pd.DataFrame, words: list[list[str]]) -> list[str]:
+    """Say each word once: of a data set or a variant if it holds for all of that, and else of one cell or its seeds."""
+    holds_for = defaultdict(list)
+    for row, own in zip(table.index, words, strict=True):
+        for word in filter(None, own):
+            holds_for[word].append(row)
+    said = defaultdict(list)
+    for word, rows in holds_for.items():
+        left = set(rows)
+        for columns in (["dataset"], ["variant"], ["variant", "dataset"], ["variant", "dataset", "seed"]):
+            if columns == ["dataset"] and table.variant.nunique() == 1:
+                continue
+            for names, group in table.groupby(columns, sort=False):
+                if left >= set(group.index):
+                    said["".join(map(str.format, ("{}", " on {}", ", seed {}"), names))].append(word)
+                    left -= set(group.index)
+    return [f"{whose}: {', '.join(own)}" for whose, own in said.items()]
 
 
 def _seeds(table: pd.DataFrame) -> str:
     if table.seed.nunique() == 1:
         return f"seed {table.seed.iloc[0]}"
-    counts = table.groupby("variant").seed.nunique() if "variant" in table else pd.Series([table.seed.nunique()])
+    if "variant" not in table:
+        return f"{table.seed.nunique()} seeds"
+    counts = table.groupby(["dataset", "variant"]).seed.nunique()
     return f"{counts.max()} seeds" if counts.nunique() == 1 else f"{counts.min()} to {counts.max()} seeds"
 
 
 def _each(table: pd.DataFrame, column: str, phrase: str = "{}") -> str:
     """A column's distinct values inside `phrase`, or nothing if it has none."""
-    values = table[column].dropna().unique() if column in table else []
-    words = [value if isinstance(value, str) else f"{int(value):,}" for value in values]
-    words = sorted(filter(None, words), key=lambda word: (len(word), word))  # so 50 comes before 200
-    return phrase.format(" or ".join(words)) if words else ""
+    words = map(_as_word, table[column].dropna().unique() if column in table else [])
+    ordered = sorted(filter(None, words), key=lambda word: (len(word), word))  # so 50 comes before 200
+    return phrase.format(" or ".join(ordered)) if ordered else ""
+
+
+def _as_word(value: Any) -> str:
+    return value if isinstance(value, str) else f"{int(value):,}"

@@ -11,6 +11,7 @@ from mgce.cluster.estimator import shortfall
 from mgce.experts import expert_ks
 from mgce.metrics import count_error
 from mgce.runs.assignments import assignment_table, category_names, spread
+from mgce.runs.caption import MANY_OUTLIERS
 from mgce.runs.checkpoint import Record
 from mgce.runs.folder import Run
 from mgce.runs.inputs import Inputs
@@ -29,6 +30,12 @@ def finish(inputs: Inputs, readable: np.ndarray, record: Record, clusterer: Clus
         warnings.warn(advice, stacklevel=1)
 
     categories = partition.categories
+    if (share := (categories[y < 0] < 0).mean()) > MANY_OUTLIERS:
+        warnings.warn(
+            f"{share:.0%} of the unlabelled images are outliers: their clusters have fewer than min_size="
+            f"{config.min_size} images. Lower that, or threshold={config.threshold} if these features are less alike",
+            stacklevel=1,
+        )
     described = clusterer.describe(last.clustering, categories)
     names = category_names(known, categories.max() + 1)
     metrics: dict[str, Any] = {

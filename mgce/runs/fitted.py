@@ -12,6 +12,7 @@ from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor
 
 from mgce.backbone.adapter import trainable_end
+from mgce.backbone.clip import GELU, with_gelu
 from mgce.backbone.vit import Tokens, Trunk, why_not_plain
 from mgce.backbone.weights import is_local, load_vit, rebuild, weights_fingerprint
 from mgce.bank.views import Bank, FreshCrops, Views
@@ -42,6 +43,8 @@ class Fitted:
         manifest, backbone, size = self.run.manifest, self.config.backbone, self.config.image_size
         if manifest["input"] == "vectors":
             raise ValueError("this run was made from vectors, so it places vectors (an .npy file) and not images")
+        if GELU in manifest["backbone"]:  # also if load() was told where the weights are now
+            backbone = with_gelu(backbone)
         if (inside := self._stored("vit.")) and backbone == manifest["backbone"]:
             return rebuild(backbone, inside, size)
         vit = load_vit(backbone, size)
@@ -65,13 +68,15 @@ class Fitted:
     def _stored(self, prefix: str) -> dict[str, Tensor]:
         return {name.removeprefix(prefix): t for name, t in self.run.tensors.items() if name.startswith(prefix)}
 
-    def views(self, data: Collection) -> FreshCrops:
-        return FreshCrops(data.images, data.keys, Trunk(self.vit), self.config)
+    def views(self, data: Collection, banked: bool = False) -> Views:
+        """A benchmark's test images go through the bank, which a study's runs share."""
+        kind = Bank if banked else FreshCrops
+        return kind(data.images, data.keys, Trunk(self.vit), replace(self.config, epochs=0))
 
     @torch.no_grad()
-    def transform(self, data: Collection) -> np.ndarray:
+    def transform(self, data: Collection, banked: bool = False) -> np.ndarray:
         with tidy_memory(self.config.device):
-            views = self.views(data)
+            views = self.views(data, banked)
             features = _stacked([self.network.last(one) for one in one_by_one(views)], self.network.width)
         return spread(features, views.readable, np.nan)
 
@@ -96,9 +101,8 @@ class Fitted:
         return ExtraLoss(self.network, self.config).predict(self._stored("extra_loss."), z)
 
     def score_held_out(self, test: Collection) -> None:
-        """Add a benchmark's test images to the run. They go through the bank, which a study's runs share."""
-        views = Bank(test.images, test.keys, Trunk(self.vit), replace(self.config, epochs=0))
-        self.run.held_out = self._place(views, test.paths).assign(label=test.labels)
+        """Add a benchmark's test images to the run."""
+        self.run.held_out = self._place(self.views(test, banked=True), test.paths).assign(label=test.labels)
         self.run.metrics |= held_out_scores(self.run.held_out, self.run.names["known"])
 
     @torch.no_grad()

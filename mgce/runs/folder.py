@@ -1,7 +1,9 @@
 """The run folder: what it holds, and whose it is. docs/run-folder.md gives the format."""
 
+import hashlib
 import json
 import os
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -18,7 +20,7 @@ from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor
 
 from mgce.backbone.vit import is_plain_vit
-from mgce.backbone.weights import weights_fingerprint
+from mgce.backbone.weights import load_vit, weights_fingerprint
 from mgce.config import Config, Settings, as_settings, is_record, resolve
 from mgce.data.dataset import Dataset
 from mgce.data.tables import write_table
@@ -27,7 +29,18 @@ from mgce.machine.progress import say
 from mgce.machine.versions import library_versions
 from mgce.runs.assignments import in_run_order, read_assignments
 from mgce.runs.inputs import Inputs
-from mgce.runs.key import CODE, IMAGES, MACHINE, METHOD_VERSION, differences, run_key, run_settings
+from mgce.runs.key import (
+    CODE,
+    MACHINE,
+    WEIGHTS,
+    WEIGHTS_FILE,
+    Fingerprints,
+    differences,
+    identity,
+    model_and_file,
+    run_key,
+    run_settings,
+)
 from mgce.runs.migrate import chosen_in_first_release, migrated
 
 FORMAT_VERSION = 1
@@ -100,19 +113,26 @@ def make_manifest(
     config: Config, request: Settings, inputs: Inputs, vit: VisionTransformer | None = None
 ) -> dict[str, Any]:
     """config.json. `chosen` names the settings of the request, and the others were filled in."""
+    fingerprints = inputs.fingerprints | ({} if vit is None else weights_fingerprints(config, vit))
     manifest: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
-        **as_settings(config) | run_settings(config),
+        **as_settings(config) | identity(config, fingerprints),
         "chosen": sorted(request.keys() - MACHINE),
-        "method": METHOD_VERSION,
         "input": "images" if inputs.vectors is None else "vectors",
-        "fingerprints": inputs.fingerprints,
         "versions": library_versions(),
     }
     if vit is not None:
-        manifest["fingerprints"]["weights"] = weights_fingerprint(vit)
         manifest["trains"] = "last block" if is_plain_vit(vit) else "adapter"
     return manifest | inputs.origin
+
+
+def weights_fingerprints(config: Config, vit: VisionTransformer | None = None) -> Fingerprints:
+    """Pass the backbone if you have loaded it."""
+    fingerprints = {WEIGHTS: weights_fingerprint(vit or load_vit(config.backbone, config.image_size))}
+    if file := model_and_file(config.backbone)[1]:
+        with Path(file).open("rb") as opened:
+            fingerprints[WEIGHTS_FILE] = hashlib.file_digest(opened, "sha256").hexdigest()[:16]
+    return fingerprints
 
 
 def resolve_in(folder: Path | None, request: Settings, n_images: int) -> Config:
@@ -129,6 +149,7 @@ def resolve_in(folder: Path | None, request: Settings, n_images: int) -> Config:
         must_match |= {"backbone", "views", "epochs"}
     conflicts = {name: ours[name] for name in different if name in must_match}
     _check_owner(folder, stored | conflicts)  # it refuses them, unless they make no difference to this run
+    different = {name: value for name, value in different.items() if name not in conflicts}
     if not different:
         return config
     kept = ", ".join(f"{name}={value!r}" for name, value in different.items())
@@ -136,19 +157,16 @@ def resolve_in(folder: Path | None, request: Settings, n_images: int) -> Config:
     return replace(config, **different)
 
 
-def run_name(config: Config, images: str) -> str:
-    """A folder's name for these settings and this fingerprint of the images."""
-    return f"{config.epochs}-epochs-{run_key(config, images)[:8]}"
+def run_name(config: Config, fingerprints: Fingerprints) -> str:
+    return f"{config.epochs}-epochs-{run_key(config, fingerprints)[:8]}"
 
 
-def dataset_folder(out: Path, config: Config, data: Dataset, images: str | None = None) -> Path:
-    """OUT/DATASET/NAME, whatever name the run has there. Pass the images' fingerprint if you have it."""
-    images = images or Inputs.of_dataset(data).fingerprint
-    named = out / data.name / run_name(config, images)
-    wanted = run_key(config, images)
+def dataset_folder(out: Path, config: Config, data: Dataset, fingerprints: Fingerprints | None = None) -> Path:
+    """OUT/DATASET/NAME, whatever name the run has there. Pass its fingerprints if you have them."""
+    fingerprints = fingerprints or Inputs.of_dataset(data).fingerprints | weights_fingerprints(config)
+    named, wanted = out / data.name / run_name(config, fingerprints), identity(config, fingerprints)
     for folder in (named, *sorted(named.parent.glob(f"{config.epochs}-epochs-*"))):
-        stored = read_manifest(folder)
-        if stored and run_key(stored, stored["fingerprints"].get(IMAGES, ""), stored["method"]) == wanted:
+        if (stored := read_manifest(folder)) and not differences(stored, wanted):
             return folder
     return named
 
@@ -229,9 +247,12 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
 
 
 def write_whole(path: Path, write: Callable[[Path], object]) -> None:
-    """The file appears whole or not at all."""
-    temporary = path.with_name(f".{path.name}")
-    write(temporary)
-    with temporary.open("rb+") as file:
-        os.fsync(file.fileno())
-    temporary.replace(path)
+    """The file appears whole or not at all, however many processes write it."""
+    temporary = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    try:
+        write(temporary)
+        with temporary.open("rb+") as file:
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)

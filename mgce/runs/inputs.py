@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +12,7 @@ from mgce.cluster.estimator import check_count
 from mgce.config import Config
 from mgce.data.collection import Collection, checked_truth
 from mgce.data.dataset import Dataset
-from mgce.runs.key import IMAGES
+from mgce.runs.key import HELD_OUT_IMAGES, IMAGES, Fingerprints
 
 
 @dataclass(frozen=True)
@@ -34,24 +33,20 @@ class Inputs:
     def of_dataset(cls, dataset: Dataset) -> Self:
         data = Collection.of(dataset.images, dataset.labels, dataset.paths)
         test = dataset.test
-        held_out = Collection.of(test.images, _true_names(test), test.paths) if test else None
+        held_out = Collection.of(test.images, test.true_names, test.paths) if test else None
         origin: dict[str, Any] = {"benchmark": dataset.name, "split": dataset.split_options}
         if dataset.root:
             origin["source"] = str(dataset.root)
-        return cls(data, _true_names(dataset), None, held_out, origin)
+        return cls(data, dataset.true_names, None, held_out, origin)
 
     def __len__(self) -> int:
         return len(self.data.paths)
 
-    @cached_property
-    def fingerprint(self) -> str:
-        """Of the images and their labels, and so of the split. It is the data's part of the run key."""
-        return self.data.fingerprint(self.truth)
-
     @property
-    def fingerprints(self) -> dict[str, str]:
-        held_out = {"held-out images": self.held_out.fingerprint(None)} if self.held_out else {}
-        return {IMAGES: self.fingerprint} | held_out
+    def fingerprints(self) -> Fingerprints:
+        """Of the images and their labels, and so of the split. They are the data's part of the run's key."""
+        held_out = {HELD_OUT_IMAGES: self.held_out.fingerprint(None)} if self.held_out else {}
+        return {IMAGES: self.data.fingerprint(self.truth)} | held_out
 
     def check(self, config: Config) -> None:
         """Before any image is decoded, so as if all were readable."""
@@ -70,7 +65,3 @@ class Inputs:
             raise ValueError("every image is labelled, so there is nothing to discover")
         check_count(config.n_categories, y)
         return y, known
-
-
-def _true_names(dataset: Dataset) -> list[str]:
-    return [dataset.classes[c] for c in dataset.truth]

@@ -1,11 +1,12 @@
-"""Is this the same run? One key answers that for run folders, notebooks and the studies' ledgers.
+"""Is this the same run? One key answers that for run folders, notebooks, rounds and the studies' ledgers.
 
-It is a hash of the settings that decide a result, of your own code, of the images with their labels (so of the split),
-and of the method's version.
+It is made of contents, never of paths: the settings that decide a result, your own code, the method's version, and the
+*fingerprints*, which are hashes of the images with their labels, of the held-out images and of the weights.
 """
 
 import hashlib
 import json
+import re
 from typing import Any
 
 from mgce.config import DEFAULTS, Config, Settings, as_settings
@@ -15,7 +16,9 @@ from mgce.seams.records import record_of
 METHOD_VERSION = 1
 MACHINE = {"device", "mps", "precision", "search", "cuda_graph", "workers", "verbose", "report"}  # may change in a run
 CODE = ("extra_loss", "clusterer")
-IMAGES = "images or labels"  # among a run's fingerprints
+
+Fingerprints = dict[str, str]
+IMAGES, HELD_OUT_IMAGES, WEIGHTS, WEIGHTS_FILE = "images or labels", "held-out images", "weights", "weights files"
 
 
 def run_settings(source: Config | Settings) -> Settings:
@@ -25,24 +28,48 @@ def run_settings(source: Config | Settings) -> Settings:
     return json.loads(json.dumps(settings | {name: record_of(settings[name]) for name in CODE}))
 
 
-def run_key(config: Config | Settings, images: str, method: int | None = None) -> str:
-    """`images` is the fingerprint of the images and their labels. `method` is a stored run's METHOD_VERSION."""
-    parts = json.loads(json.dumps(_parts(config, images, method)), parse_int=float)  # alpha=1 is alpha=1.0
+def identity(config: Config, fingerprints: Fingerprints) -> dict[str, Any]:
+    """The part of config.json that says which run it is."""
+    return run_settings(config) | {"method": METHOD_VERSION, "fingerprints": fingerprints}
+
+
+def run_key(config: Config, fingerprints: Fingerprints) -> str:
+    return key_of(identity(config, fingerprints))
+
+
+def key_of(manifest: dict[str, Any]) -> str:
+    """Of a config.json, or an `identity`."""
+    others = dict(sorted(manifest["fingerprints"].items()))
+    images = others.pop(IMAGES, "")
+    parts = _deciding(manifest) | {"images": images, "method": manifest["method"]} | others
+    if parts["blocks"] == 1:  # so these runs have the keys that they had before it was a setting
+        del parts["blocks"]
+    parts = json.loads(json.dumps(parts), parse_int=float)  # alpha=1 is alpha=1.0
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
 
 
 def differences(stored: dict[str, Any], new: dict[str, Any]) -> list[str]:
-    """Why two config.json are not of the same run, in words: the parts of the key, then the other fingerprints."""
-    theirs, ours = (_parts(manifest, "", manifest["method"]) for manifest in (stored, new))
-    found = [f"{name} is {theirs[name]!r}, not {ours[name]!r}" for name in ours if theirs[name] != ours[name]]
+    """The parts of their keys in which two config.json differ, in words."""
+    theirs, ours = (_deciding(manifest) | {"method": manifest["method"]} for manifest in (stored, new))
+    found = [f"{name} is {theirs.get(name)!r}, not {x!r}" for name, x in ours.items() if theirs.get(name) != x]
     before, now = stored["fingerprints"], new["fingerprints"]
-    return found or [f"its {name} differ" for name in now | before if before.get(name) != now.get(name)]
+    names = [name for name in now | before if name != WEIGHTS_FILE or name in before]  # 0.2.0 hashed the blocks alone
+    return found or [f"its {name} differ" for name in names if before.get(name) != now.get(name)]
 
 
-def _parts(config: Config | Settings, images: str, method: int | None) -> dict[str, Any]:
-    parts = run_settings(config) | {"images": images, "method": method or METHOD_VERSION}
-    if parts["k"] != "auto":  # no search runs
-        parts["k_search"] = "literal"
-    if not parts["epochs"]:  # nothing trains, so no schedule matters
-        parts |= {name: DEFAULTS[name] for name in ("lr_warmup", "teacher_epochs")}
-    return parts
+def model_and_file(backbone: str) -> tuple[str, str]:
+    """Of NAME, FILE or NAME=FILE. Either may be empty."""
+    name, _, file = backbone.partition("=")
+    return ("", backbone) if re.search(r"[/\\]", name) else (name, file)
+
+
+def _deciding(manifest: dict[str, Any]) -> Settings:
+    settings = run_settings(manifest)
+    model, file = model_and_file(settings["backbone"])
+    if file:  # where it lies does not matter, and its contents have a fingerprint
+        settings["backbone"] = f"{model}=FILE"
+    if settings["k"] != "auto":  # no search runs
+        settings["k_search"] = "literal"
+    if not settings["epochs"]:  # nothing trains, so no schedule matters
+        settings |= {name: DEFAULTS[name] for name in ("lr_warmup", "teacher_epochs")}
+    return settings

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from mgce.backbone.clip import as_trained, with_gelu
 from mgce.config import DEFAULTS
 
 # What a run did when these were no settings yet. For any other that it lacks, that is Config's default.
@@ -42,6 +43,8 @@ def migrated(stored: dict[str, Any]) -> dict[str, Any]:
         now["teacher_epochs"] = max(round(0.15 * now["epochs"]), 1)
     if "mirror" not in stored:  # from the time when the demo was Fashion-MNIST
         now |= {name: "fashion" for name in ("preset", "benchmark") if stored.get(name) == "demo"}
+    if as_trained(now["backbone"]) != now["backbone"]:  # up to 0.2.0, these weights ran with GELU
+        now["backbone"] = with_gelu(now["backbone"])
     return now
 
 

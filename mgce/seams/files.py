@@ -61,19 +61,7 @@ def own_traceback(error: BaseException) -> str:
 
 def file_hash(file: Path) -> str:
     """Of a file and of those beside it that it imports. Nothing is run, and line endings do not count."""
-    return _hash([file, *_neighbours(file).values()])
-
-
-def module_hash(module: ModuleType) -> str:
-    """A module of a package counts with all of that package's files, since it may reach any of them."""
-    top = sys.modules.get(module.__name__.partition(".")[0], module)
-    if not hasattr(top, "__path__"):
-        return file_hash(Path(str(module.__file__)))
-    return _hash(sorted(file for folder in top.__path__ for file in Path(folder).rglob("[!.]*.py")))
-
-
-def _hash(files: list[Path]) -> str:
-    sources = [file.read_bytes().replace(b"\r\n", b"\n") for file in files]
+    sources = [one.read_bytes().replace(b"\r\n", b"\n") for one in (file, *_neighbours(file).values())]
     return hashlib.sha256(b"\0".join(sources)).hexdigest()[:16]
 
 

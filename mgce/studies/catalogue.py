@@ -4,6 +4,8 @@ A variant is a dict of `Config` settings and of `load_dataset`'s options for the
     known_k: give the method the true number of classes.
     readout: how the trained features become categories. The default is the method's own; see readouts.py.
     features: an .npy file with a vector per image, which is clustered in place of a backbone's features.
+    paths: a table whose column `path` names the image of each of those vectors.
+    shuffled: the same split, with the images in a random order. An honest method scores the same.
     predictions: another program's table of clusters, or a list with one per seed. It is only scored.
     on: by a data set's name, settings that apply to it alone.
     laptop_only: only a batch with --laptop has this row.
@@ -188,6 +190,7 @@ STUDIES = {
         "Layers of an expert's head",
         "Table 8",
         _sweep("head_depth", 0, 1, 2, 3),
+        "beside",
         axis="layers",
         questions={
             "Does a head of two layers beat no head?": ("2", "0"),
@@ -222,6 +225,7 @@ STUDIES = {
             "all three + coarser": FULL | {"scales": [BASE, FINE, COARSE, 1 / 0.4]},
             "all three + finer": FULL | {"scales": [BASE, FINE, COARSE, 0.4]},
         },
+        "beside",
         questions={
             "Does a fine expert help the base one?": ("base + fine", "base"),
             "Does a coarse expert help the base one?": ("base + coarse", "base"),

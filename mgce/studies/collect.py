@@ -8,12 +8,12 @@ import pandas as pd
 
 from mgce.data.benchmarks import BENCHMARKS
 from mgce.data.dataset import Dataset
-from mgce.runs.caption import describe_split
+from mgce.runs.caption import describe_split, setting_columns
+from mgce.runs.key import identity
 from mgce.studies.case import case_table
 from mgce.studies.ledger import Entry
-from mgce.studies.plan import Cell, Plan
-
-SETTING = ["recipe", "backbone", "image_size", "crop", "views", "epochs", "lr_warmup", "device", "precision"]
+from mgce.studies.plan import Cell, Job, Plan
+from mgce.studies.readouts import TEST_SCORES
 
 
 def collect(plan: Plan, study: str, dataset: str, note: str = "") -> dict[str, pd.DataFrame]:
@@ -29,7 +29,7 @@ def collect(plan: Plan, study: str, dataset: str, note: str = "") -> dict[str, p
         if cell.scores:
             rows.append(_row(cell, cell.scores, note))
         elif cell.job and (entry := plan.entry(cell.job, only=cell.readout)):
-            rows.append(_row(cell, _measured(cell, entry, cell.job.features), note))
+            rows.append(_row(cell, _measured(cell, cell.job, entry), note))
             curves.append(_curve(cell, entry))
             if plot == "case" and cell.job.case and "case" in entry:
                 case.append(case_table(entry["case"], dataset=dataset, seed=cell.seed))
@@ -56,17 +56,21 @@ def _row(cell: Cell, result: dict[str, Any], note: str) -> dict[str, Any]:
     return _whose(cell) | {"k_given": cell.readout.known_k} | result | images | about
 
 
-def _measured(cell: Cell, entry: Entry, features: str | None) -> dict[str, Any]:
+def _measured(cell: Cell, job: Job, entry: Entry) -> dict[str, Any]:
     scores = entry["scores"][str(cell.readout)]
-    run = {"seconds": entry["seconds"], "run": entry["run"]}
-    if features:
-        how = f"{cell.readout.name} with K {'given' if cell.readout.known_k else 'unknown'}"
-        return scores | run | {"source": f"the features in {Path(features).name}, clustered by {how}"}
-    # Before training, a run is scored by its own clustering alone.
-    frozen = {f"frozen_{name}": x if cell.readout.name == "infomap" else None for name, x in entry["frozen"].items()}
-    setting = {name: (entry["config"] | entry["machine"]).get(name) for name in SETTING}
-    setting["backbone"] = Path(str(setting["backbone"])).name  # a weights file, without the user's folders
-    return scores | frozen | {"k": entry["k"]} | setting | run
+    scores = {name: x for name, x in scores.items() if job.images.data.test or name not in TEST_SCORES}
+    run = {"k_given": cell.readout.known_k or job.config.n_categories is not None}
+    run |= {"seconds": entry["seconds"], "run": entry["run"]}
+    setting = setting_columns(identity(job.config, job.fingerprints) | entry["machine"], job.images.data.n_classes)
+    if cell.readout.name == "infomap":  # before training, a run is scored by its own clustering alone
+        scores |= {"n_outliers": entry.get("n_outliers")}
+        scores |= {} if job.features else {f"frozen_{name}": x for name, x in entry["frozen"].items()}
+    if job.features:
+        how = f"{cell.readout.name} with K {'given' if run['k_given'] else 'unknown'}"
+        if cell.readout.name == "infomap":
+            how = ", ".join(filter(None, [how, f"{setting['recipe']} recipe", f"k={entry['k']}", setting["settings"]]))
+        return scores | run | {"source": f"the features in {Path(job.features.file).name}, clustered by {how}"}
+    return scores | {"k": entry["k"], "readout": cell.readout.name} | setting | run
 
 
 def _curve(cell: Cell, entry: Entry) -> pd.DataFrame:

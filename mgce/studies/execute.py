@@ -43,7 +43,7 @@ def run_on_results(plan: "Plan") -> None:
         if job := plan.case_run(dataset):
             run = plan.arguments(job)
             run["dataset"]["dataset"] = run["dataset"].pop("name")  # as the notebook calls it
-            parameters["06"] = run["dataset"] | run["cut"] | {"out": plan.out, "settings": run["settings"]}
+            parameters["06"] = run["dataset"] | {"out": plan.out, "settings": run["settings"]}
         for number, own in parameters.items():
             execute(course[number], folder / course[number].name, own, verbose=True)
 

@@ -1,7 +1,7 @@
 """A batch's record of finished runs: figures/DATASET/runs.jsonl, a line per run.
 
-Every table and figure is drawn from these lines. A line holds the run's whole config, a hash of its images and labels,
-and the method's version. So a batch can skip the run although its folder is gone, and a changed method cannot.
+Every table and figure is drawn from these lines. A line holds all that makes the run's key. So a batch can skip the
+run although its folder is gone, and cannot skip it after a change.
 """
 
 import json
@@ -10,44 +10,59 @@ from typing import Any
 
 import pandas as pd
 
+from mgce.config import Config
 from mgce.data.dataset import Dataset
+from mgce.machine.locks import lock
 from mgce.runs.folder import Run, write_whole
-from mgce.runs.key import IMAGES, run_key, run_settings
+from mgce.runs.key import IMAGES, WEIGHTS, Fingerprints, key_of, run_key, run_settings
 from mgce.runs.migrate import migrated
 from mgce.studies.case import case_classes, case_counts
 
 Entry = dict[str, Any]
+ELSEWHERE = "choose an --out on a disk that has locks, and that you may write to"
 
 
 class Ledger:
     def __init__(self, file: Path) -> None:
         self.file = file
+        self.read()
+
+    def read(self) -> None:
         try:
-            lines = file.read_text("utf-8").splitlines() if file.exists() else []
+            lines = self.file.read_text("utf-8").splitlines() if self.file.exists() else []
             self.entries = {_key(entry): entry for entry in map(json.loads, filter(str.strip, lines))}
         except (ValueError, KeyError, TypeError) as error:
-            raise ValueError(f"{file} is damaged ({error}): mend that line, or move the file away") from None
+            raise ValueError(f"{self.file} is damaged ({error}): mend that line, or move the file away") from None
 
-    def find(self, key: str) -> Entry | None:
-        return self.entries.get(key)
+    def find(self, config: Config, fingerprints: Fingerprints) -> Entry:
+        """The run's line, or an empty one.
+
+        A line of 0.2.0 has the training images' fingerprint alone. That is enough where a name on the hub stands for
+        the weights, and no image is held out.
+        """
+        entry = self.entries.get(run_key(config, fingerprints), {})
+        if fingerprints.keys() != {IMAGES, WEIGHTS}:
+            return entry
+        return _merged(self.entries.get(run_key(config, {IMAGES: fingerprints[IMAGES]}), {}), entry)
 
     def add(self, entry: Entry) -> None:
-        """What an earlier line knows of the same run is kept: another study may have asked for other scores."""
-        self.entries = Ledger(self.file).entries  # another batch may share the folder
-        old = self.entries.get(_key(entry), {})
-        self.entries[_key(entry)] = old | entry | {"scores": old.get("scores", {}) | entry["scores"]}
-        text = "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in self.entries.values())
+        """Any number of runs may add their lines at once."""
         self.file.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(self.file, lambda path: path.write_text(text, "utf-8"))
+        with lock(self.file.with_name(".ledger.lock"), ELSEWHERE):
+            self.read()
+            self.entries[_key(entry)] = _merged(self.entries.get(_key(entry), {}), entry)
+            text = "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in self.entries.values())
+            write_whole(self.file, lambda path: path.write_text(text, "utf-8"))
+
+
+def _merged(old: Entry, new: Entry) -> Entry:
+    """What an earlier line knows of the same run is kept: another study may have asked for other scores."""
+    return old | new | {"scores": old["scores"] | new["scores"]} if old and new else old or new
 
 
 def _key(entry: Entry) -> str:
-    return run_key(migrated(entry["config"]), entry["images"], entry["method"])
-
-
-def entry_file(run: Path) -> Path:
-    """Where a run's process leaves its line, beside the run folders."""
-    return run.parent / "scores" / f"{run.name}.json"
+    fingerprints = entry.get("fingerprints") or {IMAGES: entry["images"]}
+    return key_of(migrated(entry["config"]) | {"method": entry["method"], "fingerprints": fingerprints})
 
 
 def make_entry(run: Run, name: str, scores: dict[str, Any], case_of: Dataset | None = None) -> Entry:
@@ -57,10 +72,11 @@ def make_entry(run: Run, name: str, scores: dict[str, Any], case_of: Dataset | N
     entry = {
         "run": name,
         "method": manifest["method"],
-        "images": manifest["fingerprints"][IMAGES],
+        "fingerprints": manifest["fingerprints"],
         "config": run_settings(manifest),
         "machine": {name: manifest[name] for name in ("device", "precision", "versions")},
         "k": metrics["k"],
+        "n_outliers": metrics["n_outliers"],
         "seconds": metrics["seconds"],
         "frozen": {name: metrics[f"frozen_{name}"] for name in ("all", "old", "new", "n_categories")},
         "scores": scores,

@@ -12,7 +12,7 @@ from mgce.seams.files import run_file
 from mgce.studies.catalogue import STUDIES, Study, Variant
 from mgce.studies.plots import PLOTS
 
-_FILES = ("features", "predictions", "split")  # the keys of a variant that name a file
+_FILES = ("features", "paths", "predictions", "split")  # the keys of a variant that name a file
 
 
 def find_studies(names: Sequence[str | Path]) -> dict[str, Study]:
@@ -52,6 +52,8 @@ def _check(name: str, study: Study) -> None:
     for title, variant in study.variants.items():
         if "predictions" in variant and study.plot not in ("scores", "beside", "counts"):
             raise ValueError(f"study {name}: {title!r} has only a final score, which the plot {study.plot} cannot draw")
+        if "paths" in variant and "features" not in variant:
+            raise ValueError(f"study {name}: {title!r} has paths, which name the rows of features, but no features")
         if "features" in variant and study.plot in ("gains", "dynamics", "case"):
             raise ValueError(f"study {name}: {title!r} does not train, so the plot {study.plot} cannot draw it")
 

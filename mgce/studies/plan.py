@@ -13,17 +13,17 @@ from mgce.data.benchmarks import check_name, load_dataset
 from mgce.data.dataset import Dataset
 from mgce.data.split_options import SPLIT_OPTIONS
 from mgce.machine.devices import GPU_DEFAULTS
-from mgce.runs.folder import dataset_folder, is_finished
+from mgce.runs.folder import dataset_folder, is_finished, weights_fingerprints
 from mgce.runs.inputs import Inputs
-from mgce.runs.key import CODE, MACHINE, run_key, run_settings
+from mgce.runs.key import CODE, MACHINE, Fingerprints, run_key, run_settings
 from mgce.studies.catalogue import LAPTOP, QUICK_PAPER, Variant
 from mgce.studies.ledger import Entry, Ledger
-from mgce.studies.outside import features_fingerprint, score_predictions
+from mgce.studies.outside import Features, score_predictions
 from mgce.studies.own import find_studies
 from mgce.studies.readouts import CLUSTERERS, Readout, readout_of
 
 MOST_SEEDS = 100
-_OF_A_VARIANT = ("known_k", "readout", "features", "predictions", "on", "laptop_only")
+_OF_A_VARIANT = ("known_k", "readout", "features", "paths", "predictions", "shuffled", "on", "laptop_only")
 BATCH_SETS = {"seed": "--seeds", "preset": "--datasets"} | dict.fromkeys(["n_categories", *_OF_A_VARIANT], "each study")
 _NOT_SETTINGS = (*_OF_A_VARIANT, *SPLIT_OPTIONS)
 
@@ -35,12 +35,13 @@ class SplitDataset:
     data: Dataset
     source: str | Path  # its name or folder, as the user gave it
     split: dict[str, Any]  # load_dataset's options
+    shuffled: bool
 
     @cached_property
-    def fingerprint(self) -> str:
+    def fingerprints(self) -> Fingerprints:
         if missing := [image for image in self.data.images if isinstance(image, Path) and not image.is_file()]:
             raise FileNotFoundError(f"{len(missing):,} images of {self.data.name} are missing, first {missing[0]}")
-        return Inputs.of_dataset(self.data).fingerprint
+        return Inputs.of_dataset(self.data).fingerprints
 
 
 @dataclass(eq=False)
@@ -49,15 +50,15 @@ class Job:
 
     images: SplitDataset
     config: Config
-    features: str | None  # a file of vectors that stands in for the images
-    fingerprint: str  # of the images or vectors, with their labels
+    features: Features | None  # vectors that stand in for the images
+    fingerprints: Fingerprints
     title: str = ""  # of the first variant that asked for it
     readouts: set[Readout] = field(default_factory=set)
     case: bool = False  # whether the case study follows it
 
     @cached_property
     def key(self) -> str:
-        return run_key(self.config, self.fingerprint)
+        return run_key(self.config, self.fingerprints)
 
 
 class Cell(NamedTuple):
@@ -120,6 +121,7 @@ class Plan:
         self.cells: list[Cell] = []
         self.jobs: dict[tuple[str, str], Job] = {}  # by data set and run key
         self._loaded: dict[str, SplitDataset] = {}
+        self._weights: dict[tuple[str, int], Fingerprints] = {}  # by backbone and image size
 
         variants = [(name, *item) for name, study in self.studies.items() for item in study.variants.items()]
         variants = [(*names, variant) for *names, variant in variants if laptop or not variant.get("laptop_only")]
@@ -132,6 +134,8 @@ class Plan:
         for source in datasets:
             images = self._images(source, {})
             name = images.data.name
+            if name == "laptop":
+                raise ValueError("the results of --laptop go to figures/laptop, so no data set can be called that")
             if self.datasets.setdefault(name, images).data.root != images.data.root:
                 raise ValueError(f"two data sets are called {name!r}: rename one folder, or link to it")
             self.ledgers[name] = Ledger(self.figures / name / "runs.jsonl")
@@ -144,18 +148,21 @@ class Plan:
         """A cell for each seed that was asked for, and for each further one that the ledger has."""
         images = self._images(self.datasets[dataset].source, variant)
         readout = readout_of(variant)
+        if readout.known_k and variant.get("n_categories") not in (None, images.data.n_classes):
+            raise ValueError(f"known_k gives K = {images.data.n_classes}, and n_categories another: give one of them")
         if "predictions" in variant:
             for seed, scores in enumerate(score_predictions(variant["predictions"], images.data)):
                 self.cells.append(Cell(study, title, seed, images, readout, None, scores=scores))
             return
-        features = variant.get("features")
-        fingerprint = features_fingerprint(features, images.data) if features else images.fingerprint
-        default = self._is_default(dataset, variant, fingerprint)
+        features = self._features(dataset, variant, images.data) if "features" in variant else None
+        default = self._is_default(dataset, variant, images)
+        given = features.fingerprints(images.data) if features else None
         for seed in range(MOST_SEEDS):
             config = self.config(dataset, variant, seed, images.data.n_classes, len(images.data))
             check_count(config.n_categories, images.data.y)
+            fingerprints = given or images.fingerprints | self._weights_of(config)
             case = self.studies[study].plot == "case" and config.epochs > 0
-            wanted = Job(images, config, features, fingerprint, f"{study}: {title}", {readout}, case)
+            wanted = Job(images, config, features, fingerprints, f"{study}: {title}", {readout}, case)
             if seed >= self.seeds and not self.entry(wanted):
                 break
             # Variants with one run key share a job, which collects what each of them wants of it.
@@ -164,30 +171,47 @@ class Plan:
             job.case |= case
             self.cells.append(Cell(study, title, seed, images, readout, job, default))
 
-    def _is_default(self, dataset: str, variant: Variant, fingerprint: str) -> bool:
+    def _is_default(self, dataset: str, variant: Variant, images: SplitDataset) -> bool:
         """Whether the variant changes nothing of the batch's method or split. It may give K."""
-        images, readout = self.datasets[dataset], readout_of(variant)
-        n_classes, n_images = images.data.n_classes, len(images.data)
-        own = self.config(dataset, variant, 0, n_classes, n_images)
-        plain = self.config(dataset, {"known_k": readout.known_k}, 0, n_classes, n_images)
-        return readout.name == "infomap" and run_key(own, fingerprint) == run_key(plain, images.fingerprint)
+        usual, readout = self.datasets[dataset], readout_of(variant)
+        if readout.name != "infomap" or "features" in variant:
+            return False
+        sizes = usual.data.n_classes, len(usual.data)
+        own, plain = (self.config(dataset, one, 0, *sizes) for one in (variant, {"known_k": readout.known_k}))
+        same_images = images is usual or images.fingerprints == usual.fingerprints
+        return same_images and own.backbone == plain.backbone and run_key(own, {}) == run_key(plain, {})
 
     def _images(self, source: str | Path, variant: Variant) -> SplitDataset:
         """The data set under this variant's split. Each is loaded once."""
         split = {name: value for name, value in (self.settings | variant).items() if name in SPLIT_OPTIONS}
-        if (key := repr([source, split])) not in self._loaded:
-            data = load_dataset(source, self.data, download=self.download, **split).cut(**self.cut)
-            self._loaded[key] = SplitDataset(data, source, split)
+        shuffled = bool(variant.get("shuffled"))
+        if (key := repr([source, split, shuffled])) not in self._loaded:
+            data = load_dataset(source, self.data, download=self.download, **split, **self.cut)
+            self._loaded[key] = SplitDataset(data.shuffled() if shuffled else data, source, split, shuffled)
         return self._loaded[key]
+
+    def _features(self, dataset: str, variant: Variant, data: Dataset) -> Features:
+        """Their rows may also be of images that this split or its cut leaves out."""
+        kept = {name: data.split_options.get(name) for name in ("split", "official_test")}
+        whole = load_dataset(self.datasets[dataset].source, self.data, **kept)
+        return Features.of(variant["features"], variant.get("paths"), data, whole)
+
+    def _weights_of(self, config: Config) -> Fingerprints:
+        if (which := (config.backbone, config.image_size)) not in self._weights:
+            self._weights[which] = weights_fingerprints(config)
+        return self._weights[which]
 
     def config(self, dataset: str, variant: Variant, seed: int, n_classes: int, n_images: int | None = None) -> Config:
         """The variant's settings beat the batch's, which beat those of --quick-paper or --laptop."""
         variant = _for_dataset(dataset, variant)
+        _refuse_idle_keys(variant)
         if dataset in self.datasets:
             preset = self.datasets[dataset].data.preset
         else:  # not read yet
             preset = dataset if dataset in PRESETS else None
         base = self.budget | {"k": AUTHORS_K.get(str(preset), "auto")} if self.budget else {}
+        if owned := variant.keys() & {"seed", "preset"}:
+            raise ValueError(f"{min(owned)} cannot be given here: {BATCH_SETS[min(owned)]} sets it")
         given = base | self.settings | variant | {"preset": preset, "seed": seed}
         request = {name: value for name, value in given.items() if name not in _NOT_SETTINGS}
         if any(not isinstance(request.get(name), str | None) for name in CODE):
@@ -199,11 +223,14 @@ class Plan:
             request |= {"epochs": 0, "graph_on": "backbone"}
         if self.remote:  # only to plan with: `arguments` passes the device on as it was given
             request["device"] = "cpu"
-        return resolve(request, n_images, card=GPU_DEFAULTS if self.remote_gpu else None)
+        config = resolve(request, n_images, card=GPU_DEFAULTS if self.remote_gpu else None)
+        if "predictions" not in variant:
+            readout.check(config)
+        return config
 
     def entry(self, job: Job, only: Readout | None = None) -> Entry | None:
         """The job's line in the ledger, if that has all that is wanted of it, or else the `only` score asked for."""
-        entry = self.ledgers[job.images.data.name].find(job.key)
+        entry = self.ledgers[job.images.data.name].find(job.config, job.fingerprints)
         if entry and only:
             return entry if str(only) in entry["scores"] else None
         if not entry or (job.case and "case" not in entry):
@@ -225,7 +252,7 @@ class Plan:
         return {cell.study for cell in self.cells if cell.job in wanted}
 
     def folder(self, job: Job) -> Path:
-        return dataset_folder(self.out, job.config, job.images.data, job.fingerprint)
+        return dataset_folder(self.out, job.config, job.images.data, job.fingerprints)
 
     def arguments(self, job: Job) -> dict[str, Any]:
         """For `train_and_score`. Every setting is spelt out, so that another machine's defaults change nothing."""
@@ -233,13 +260,15 @@ class Plan:
         code = {name: getattr(job.config, name) for name in CODE}
         data = job.images.data
         return {
-            "dataset": {"name": data.preset or data.root, "data": self.data, **job.images.split},
-            "cut": self.cut,
+            "dataset": {"name": data.preset or data.root, "data": self.data, **job.images.split, **self.cut},
+            "shuffled": job.images.shuffled,
             "settings": run_settings(job.config) | code | machine,
             "features": job.features,
+            "fingerprints": job.fingerprints,
             "readouts": sorted(map(tuple, job.readouts)),
             "case": job.case,
             "folder": self.folder(job),
+            "ledger": self.ledgers[data.name].file,
         }
 
     def describe(self) -> str:
@@ -258,6 +287,15 @@ class Plan:
 def _for_dataset(dataset: str, variant: Variant) -> Variant:
     """With the settings that it has for this data set alone."""
     return variant | variant.get("on", {}).get(dataset, {})
+
+
+def _refuse_idle_keys(variant: Variant) -> None:
+    """A row must not be named after a setting that never acted on it."""
+    if "predictions" in variant and (idle := variant.keys() - {"predictions", "known_k", "on", *SPLIT_OPTIONS}):
+        raise ValueError(f"predictions are scored as they stand, so {min(idle)} would do nothing")
+    of_training = ("backbone", "blocks", "epochs", "extra_loss", "shuffled")
+    if "features" in variant and (idle := {name for name in of_training if variant.get(name)}):
+        raise ValueError(f"nothing trains on a file of features, so {min(idle)} would do nothing")
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The studies' figures, drawn from their tidy tables alone."""
 
+import math
 import textwrap
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,11 +11,12 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
-from mgce.runs.caption import describe_table
+from mgce.runs.caption import describe_setting
 from mgce.studies.case import ROLES
 from mgce.studies.catalogue import Study, about, shown
-from mgce.studies.results import PAPERS_SETTING, quoted_for
+from mgce.studies.results import PAPERS_SETTING, quoted_beside
 from mgce.studies.tables import floor
+from mgce.studies.verdicts import default_seeds
 from mgce.viz.style import (
     CLUSTERS,
     EXPERTS,
@@ -35,6 +37,7 @@ from mgce.viz.style import (
 
 PARTS = {"all": INK, "old": OLD, "new": NEW}
 ACCURACY = "accuracy (%)"
+FOOTER_WIDTH = 190  # letters
 FAR = 10  # points. A floor further below the scores is written and not drawn, or it would squeeze them together
 BARS = "A bar is a class's unlabelled images. Within one panel, a colour and letter is one concept; grey is outliers."
 Tables = dict[str, pd.DataFrame]
@@ -42,42 +45,44 @@ Tables = dict[str, pd.DataFrame]
 
 @styled
 def plot_study(name: str, tables: Tables, study: Study | None = None) -> Plot:
-    """`tables` are those of `collect` or `load_study`, in their order. Give `study` if it is one of your own."""
+    """`tables` are those of `collect` or `load_study`, in their order. Give `study` if it is one of your own.
+
+    If the study's own table holds several data sets, each gets a panel.
+    """
     study = study or about(name)
-    figure = PLOTS[study.plot](*tables.values())
+    table = tables[name]
+    if study.plot == "beside":
+        paper = quoted_beside(study, table)[["dataset", "variant", "all"]].rename(columns={"all": "paper"})
+        table = table.merge(paper, how="left")
+    if "variant" in table and table.dataset.nunique() > 1:
+        figure = plot_across(table, study.plot)
+    else:
+        figure = PLOTS[study.plot](*(tables | {name: table}).values())
     if study.plot == "sweep":
         for ax in figure.axes:
             ax.set_xlabel(textwrap.fill(study.axis or "value", 24))
     elif study.axis:
         figure.axes[0].set_ylabel(study.axis)
     figure.suptitle(study.heading)
-    ticks = study.plot not in ("sweep", "case")
-    return caption(figure, "\n".join(footer(study, tables[name], ticks)))
+    return caption(figure, footer(study, table))
 
 
-def footer(study: Study, table: pd.DataFrame, ticks: bool = False) -> list[str]:
-    """The lines under a study's figure, and under its table. `ticks`: whether the figure draws a tick per seed."""
+def footer(study: Study, table: pd.DataFrame) -> str:
+    """Two lines at most. The table's page has the rest."""
     if study.plot == "frameworks":
-        return ["Quoted from arXiv 2509.26227, but for the last column"]
+        return "Quoted from arXiv 2509.26227, but for the last column"
     if study.plot == "splits":
-        return [f"{table.dataset.iloc[0]}, training images"]
-    lines = setting(table).splitlines()
+        return f"{table.dataset.iloc[0]}, training images"
+    usual, *further = describe_setting(table).splitlines()
+    notes = [line for note in table.get("note", pd.Series()).dropna().unique() for line in note.splitlines()]
+    parts = [usual, *notes]
     if study.plot == "beside":
-        lines = [f"Ours: {lines[0]}", *lines[1:], f"Paper: {PAPERS_SETTING}"]
-    if table.duplicated("variant").any():
-        spread = "Scores are means over seeds, and ± is their standard deviation"
-        lines.append(f"{spread}. A tick is one seed" if ticks else spread)
-    return lines
-
-
-def setting(table: pd.DataFrame) -> str:
-    """What a table was measured on. Each row from outside the package gets a line of its own, and so does a note."""
-    table = table.assign(source=table.get("source", ""), note=table.get("note", ""))  # an older table lacks these
-    ours = table[table.source == ""]
-    outside = table[table.source != ""]
-    lines = [describe_table(ours)] if len(ours) else [f"{table.dataset.iloc[0]} ({table.n_images.iloc[0]:,} images)"]
-    lines += [f"{name}: {', '.join(rows.source.unique())}" for name, rows in outside.groupby("variant", sort=False)]
-    return _one_per_line(*lines, *table.note.unique())
+        parts = [f"Ours: {usual}", *notes, f"Paper: {PAPERS_SETTING}"]
+    if table.duplicated(["dataset", "variant"]).any() and study.plot not in ("sweep", "case"):
+        parts.append("Means ± standard deviations; a tick is a seed")
+    if set(further) - set(notes):
+        parts.append("The table's page has each row's settings")
+    return "\n".join(textwrap.wrap(". ".join(parts), FOOTER_WIDTH, max_lines=2, placeholder="… see the table's page"))
 
 
 def dots(ax: Axes, table: pd.DataFrame, column: str, colour: str, digits: int = 3) -> None:
@@ -87,7 +92,7 @@ def dots(ax: Axes, table: pd.DataFrame, column: str, colour: str, digits: int = 
         ax.plot([values.min(), values.max()], [row, row], color=colour, linewidth=1, alpha=0.5)
         ax.plot(values, [row] * len(values), "|", color=colour, markersize=9)
         ax.plot(values.mean(), row, "o", color=colour, markersize=5)
-        spread = f" ± {values.std():.{digits}f}" if len(values) > 1 else ""
+        spread = f" ± {values.std():.{digits}f}" if values.count() > 1 else ""
         _write(ax, 0, row, f"{values.mean():.{digits}f}{spread}" if values.notna().any() else "", colour)
     ax.set_yticks(range(len(groups)), [shown(str(name)) for name, _ in groups])
     ax.set_ylim(len(groups) - 0.4, -0.6)
@@ -107,7 +112,7 @@ def _write(ax: Axes, column: int, row: float, text: str, colour: str) -> None:
 
 
 def _percent(table: pd.DataFrame) -> pd.DataFrame:
-    shares = table.filter(regex="^(frozen_)?(all|old|new)$|^(count_error|accuracy)$")
+    shares = table.filter(regex="^(frozen_)?(all|old|new)$|^(count_error|accuracy|paper)$")
     return table.assign(**(100 * shares.astype(float)).to_dict("series"))
 
 
@@ -124,8 +129,7 @@ def _draw_floor(line: Callable[..., object], table: pd.DataFrame, part: str = "a
 
 def _draw_noise(band: Callable[..., object], table: pd.DataFrame, part: str) -> str:
     """How far the seed alone moves the default method, by `axvspan` or `axhspan` -> words for the axis"""
-    default = table[table.default] if "default" in table else table[:0]
-    if default.variant.nunique() != 1 or len(default) < 2:
+    if len(default := default_seeds(table)) < 2:
         return ""
     band(default[part].min(), default[part].max(), color=GREY, alpha=0.2, linewidth=0, zorder=0)
     return f"band: the default's {len(default)} seeds"
@@ -163,34 +167,69 @@ def plot_scores(table: pd.DataFrame) -> Plot:
 def plot_beside(table: pd.DataFrame) -> Plot:
     """All accuracy, ours and the paper's, row by row."""
     figure, ax = canvas(2.3 + 0.3 * table.variant.nunique())
-    paper = 100 * quoted_for(table).set_index("variant")["all"]
     table = _percent(table)
-    frozen = _draw_floor(ax.axvline, table)
+    legend = _draw_floor(ax.axvline, table), _draw_noise(ax.axvspan, table, "all")
     dots(ax, table, "all", OLD, 1)
-    for row, name in enumerate(table.variant.unique()):
-        if name in paper:
-            ax.plot(paper[name], row, "D", color=INK, fillstyle="none", markersize=6)
-            _write(ax, 1, row, f"{paper[name]:.1f}", INK)
-    _write(ax, 0, -0.9, "● ours", OLD)
-    _write(ax, 1, -0.9, "◇ paper (quoted)", INK)
+    _diamonds(ax, table)
     ax.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     ax.margins(x=0.05)
-    ax.set_xlabel(_one_per_line(f"{ACCURACY} on all unlabelled images", frozen))
+    ax.set_xlabel(_one_per_line(f"{ACCURACY} on all unlabelled images", *legend))
     return figure
+
+
+def _diamonds(ax: Axes, table: pd.DataFrame) -> None:
+    """The paper's numbers, on the rows of `dots`."""
+    for row, score in enumerate(table.groupby("variant", sort=False).paper.first()):
+        if pd.notna(score):
+            ax.plot(score, row, "D", color=INK, fillstyle="none", markersize=6)
+            _write(ax, 1, row, f"{score:.1f}", INK)
+    _write(ax, 0, -0.9, "● ours", OLD)
+    _write(ax, 1, -0.9, "◇ paper (quoted)", INK)
+
+
+def plot_across(table: pd.DataFrame, plot: str) -> Plot:
+    """A panel per data set, with its All accuracy or its estimate of K, as in the paper's Figs. 4, 6 and 7."""
+    variants, datasets = table.variant.unique(), table.dataset.unique()
+    columns = min(len(datasets), 2 if plot == "beside" else 3)
+    rows = math.ceil(len(datasets) / columns)
+    height = 3.2 if plot == "sweep" else 1.3 + 0.3 * len(variants)
+    figure, axes = canvas(0.8 + rows * height, rows, columns, sharey=plot != "sweep", squeeze=False)
+    for ax in axes.flat[len(datasets) :]:
+        ax.remove()
+    every_row = table.drop_duplicates("variant")[["variant", "k_given"]]  # so that a row has one place in all panels
+    for ax, dataset in zip(axes.flat, datasets, strict=False):
+        own = _percent(table[table.dataset == dataset])
+        aligned = every_row.merge(own.drop(columns="k_given"), how="left")
+        if plot == "sweep":
+            legend = _sweep_panel(ax, own, "all", INK)
+            ax.set(title=_one_per_line(dataset, *legend), ylabel=f"All {ACCURACY}")
+        elif plot == "counts":
+            _count_panel(ax, aligned, dataset)
+        else:
+            legend = [_draw_floor(ax.axvline, own), _draw_noise(ax.axvspan, own, "all")]
+            dots(ax, aligned, "all", OLD if plot == "beside" else INK, 1)
+            ax.set(title=dataset, xlabel=_one_per_line(f"All {ACCURACY}", *legend))
+        if plot == "beside":
+            _diamonds(ax, aligned)
+    return figure
+
+
+def _count_panel(ax: Axes, table: pd.DataFrame, title: str) -> None:
+    true_k = int(table.n_classes.max())
+    ax.axvline(true_k, color=GREY, linestyle=":")
+    dots(ax, table, "n_categories", INK, 0)
+    ax.set(title=title, xlabel=f"categories\ndotted: the true K, {true_k}")
 
 
 def plot_gains(table: pd.DataFrame) -> Plot:
     figure, (before, after, count) = canvas(2 + 0.3 * table.variant.nunique(), 1, 3, sharey=True)
     table = _percent(table)
     after.sharex(before)
-    true_k = table.n_classes.iloc[0]
-    count.axvline(true_k, color=GREY, linestyle=":")
     dots(before, table, "frozen_all", GREY, 1)
     dots(after, table, "all", INK, 1)
-    dots(count, table, "n_categories", INK, 0)
+    _count_panel(count, table, "Found")
     before.set(title="All, before training", xlabel=ACCURACY)
     after.set(title="All, trained", xlabel=ACCURACY)
-    count.set(title="Found", xlabel=f"categories\ndotted: the true K, {true_k}")
     return figure
 
 
@@ -198,34 +237,32 @@ def plot_sweep(table: pd.DataFrame) -> Plot:
     """The variants' names are the values, which are spaced evenly. With K unknown, a panel shows its estimate."""
     panels = PARTS | ({} if table.k_given.all() else {"n_categories": INK})
     figure, axes = canvas(4, 1, len(panels))
-    table = _percent(table)
-    values, places = np.unique(table.variant.astype(float), return_inverse=True)
-    one_split = "split" not in table or table.split.nunique(dropna=False) == 1
     for ax, (column, colour) in zip(axes, panels.items(), strict=True):
-        _mean_with_bars(ax, places, table[column], colour, marker="o")
-        ax.set(xticks=range(len(values)), xticklabels=[f"{value:g}" for value in values])
-        if column == "n_categories":
-            _mean_with_bars(ax, places, table.n_classes, GREY, linestyle=":")
-            ax.set_title(_one_per_line("Categories found", "dotted: the true K"), size=9)
-            continue
-        if one_split:
-            legend = [_draw_noise(ax.axhspan, table, column), _draw_floor(ax.axhline, table, column)]
-        else:  # each split has a floor of its own
-            _mean_with_bars(ax, places, table[f"frozen_{column}"], GREY, linestyle="--")
-            legend = ["dashed: before training"]
-        ax.set_title(_one_per_line(column.title(), *legend), size=9)
+        title = "Categories found" if column == "n_categories" else column.title()
+        ax.set_title(_one_per_line(title, *_sweep_panel(ax, _percent(table), column, colour)), size=9)
     axes[0].set_ylabel(ACCURACY)
     return figure
+
+
+def _sweep_panel(ax: Axes, table: pd.DataFrame, column: str, colour: str) -> list[str]:
+    """-> words for what is drawn beside the scores"""
+    values, places = np.unique(table.variant.astype(float), return_inverse=True)
+    _mean_with_bars(ax, places, table[column], colour, marker="o")
+    ax.set(xticks=range(len(values)), xticklabels=[f"{value:g}" for value in values])
+    if column == "n_categories":
+        _mean_with_bars(ax, places, table.n_classes, GREY, linestyle=":")
+        return ["dotted: the true K"]
+    if "split" not in table or table.split.nunique(dropna=False) == 1 or f"frozen_{column}" not in table:
+        return [_draw_noise(ax.axhspan, table, column), _draw_floor(ax.axhline, table, column)]
+    _mean_with_bars(ax, places, table[f"frozen_{column}"], GREY, linestyle="--")  # each split has a floor of its own
+    return ["dashed: before training"]
 
 
 def plot_counts(table: pd.DataFrame) -> Plot:
     figure, (left, right) = canvas(2 + 0.3 * table.variant.nunique(), 1, 2, sharey=True)
     table = _percent(table)
-    true_k = table.n_classes.iloc[0]
-    left.axvline(true_k, color=GREY, linestyle=":")
-    dots(left, table, "n_categories", INK, 0)
+    _count_panel(left, table, "Estimate")
     dots(right, table, "count_error", INK, 1)
-    left.set(title="Estimate", xlabel=f"categories\ndotted: the true K, {true_k}")
     right.set(title="Error", xlabel="% of the true K", xlim=(0, None))
     return figure
 

@@ -1,24 +1,24 @@
 """`mgce reproduce`: run what the studies lack, then write their tables and figures."""
 
-import json
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from mgce.data.tables import write_table
 from mgce.machine.progress import bar, say
+from mgce.runs.folder import write_whole
 from mgce.studies import batch
 from mgce.studies.case import ROLES, case_classes
 from mgce.studies.catalogue import Study
 from mgce.studies.collect import collect
-from mgce.studies.ledger import entry_file
-from mgce.studies.plan import Job, Plan
-from mgce.studies.plots import case_epochs, footer, plot_study, setting
-from mgce.studies.results import figures_folder, load
-from mgce.studies.tables import cells_of, pages
-from mgce.studies.verdicts import answers
+from mgce.studies.plan import Plan
+from mgce.studies.plots import case_epochs, footer, plot_study
+from mgce.studies.results import figures_folder, load, load_study
+from mgce.studies.tables import pages
 from mgce.viz.sheets import plot_case_grid
 from mgce.viz.style import Plot, caption
 
@@ -102,7 +102,9 @@ def run_studies(plan: Plan, executor: batch.Executor, failures: list[str]) -> It
     with bar("runs", len(tasks), bool(tasks), unit="run", smoothing=0) as progress:
         for task, problem in executor(tasks) if tasks else ():
             job = waiting.pop(task.name)
-            problem = problem or _record(plan, job, task.arguments["folder"])
+            plan.ledgers[job.images.data.name].read()
+            if not (problem or plan.entry(job)):
+                problem = "its images, its weights or its code changed while the batch ran"
             if problem:
                 failures.append(f"{job.images.data.name}, seed {job.config.seed}, {job.title}: {problem}")
                 say(f"FAILED {failures[-1]}", True)
@@ -112,44 +114,36 @@ def run_studies(plan: Plan, executor: batch.Executor, failures: list[str]) -> It
             busy = still_busy
 
 
-def _record(plan: Plan, job: Job, folder: Path) -> str | None:
-    """Enter a finished run in the ledger, and return what went wrong, if anything."""
-    plan.ledgers[job.images.data.name].add(json.loads(entry_file(folder).read_bytes()))
-    return None if plan.entry(job) else "its images or its code changed while the batch ran"
-
-
 def write_study(plan: Plan, name: str, note: str = "", bare: bool = False) -> pd.DataFrame:
-    """Write a study's CSV files and figure for each data set, and its page for all of them. It returns the rows."""
-    study, written = plan.studies[name], []
+    """Write a study's CSV files, and draw them. It returns the rows."""
+    study, written = plan.studies[name], {}
     for dataset in plan.datasets:
         if not (tables := collect(plan, name, dataset, note)):
             continue
         folder = plan.figures / dataset
         folder.mkdir(parents=True, exist_ok=True)
         for file, table in tables.items():
-            table.to_csv(folder / f"{file}.csv", index=False)
-        plot_study(name, tables, study).save(folder / name, bare)
+            write_whole(folder / f"{file}.csv", partial(write_table, table))
         if study.plot == "case" and (figure := _case_with_images(plan, dataset)):
-            caption(figure, setting(tables[name].query("seed == 0"))).save(folder / f"{name}-images", bare)
-        written.append(tables[name])
+            caption(figure, footer(study, tables[name].query("seed == 0"))).save(folder / f"{name}-images", bare)
+        written[dataset] = tables[name]
     if not written:
         return pd.DataFrame()
-    write_page(name, study, plan.out, plan.laptop)
+    draw_study(name, study, plan.out, plan.laptop, bare)
     say(f"wrote {plan.figures / name}.md and .tex, and each data set's {name}.csv, .png and .pdf", True)
-    return pd.concat(written, ignore_index=True)
+    return pd.concat(written.values(), ignore_index=True)
 
 
-def write_page(name: str, study: Study, out: Path, laptop: bool = False) -> None:
-    """STUDY.md and STUDY.tex, from the CSV file of every data set under `out`, also one that another command ran."""
-    tables = load(name, out, laptop)
-    notes, verdicts = [], []
-    for dataset, table in tables.items():
-        notes += [f"{line.rstrip('.')}." for line in footer(study, table)]
-        prefix = f"{dataset}: " if len(tables) > 1 else ""
-        verdicts += [f"{prefix}{question} {answer}" for question, answer in answers(study, table).items()]
-    cells = cells_of(study, pd.concat(tables.values()))
-    for suffix, text in pages(cells, study.heading, list(dict.fromkeys(notes)), verdicts).items():
-        (figures_folder(out, laptop) / f"{name}{suffix}").write_text(text, "utf-8")
+def draw_study(name: str, study: Study, out: Path, laptop: bool = False, bare: bool = False) -> None:
+    """The figures and the page, from the CSV file of every data set under `out`, also one that another command ran."""
+    folder, tables = figures_folder(out, laptop), load(name, out, laptop)
+    for dataset in tables:
+        plot_study(name, load_study(name, dataset, out, laptop), study).save(folder / dataset / name, bare)
+    table = pd.concat(tables.values(), ignore_index=True)
+    if len(tables) > 1 and study.plot not in ("case", "splits", "frameworks"):
+        plot_study(name, {name: table}, study).save(folder / name, bare)
+    for suffix, text in pages(study, table).items():
+        write_whole(folder / f"{name}{suffix}", partial(Path.write_text, data=text, encoding="utf-8"))
 
 
 def _case_with_images(plan: Plan, dataset: str) -> Plot | None:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from mgce.studies.catalogue import SHIPPED
+from mgce.data.tables import unguard
+from mgce.studies.catalogue import SHIPPED, STUDIES, Study
 
 PAPERS_SETTING = (
     "quoted from arXiv 2509.26227 · DINO ViT-B/16 · 200 epochs on fresh random crops of the uncut photographs"
@@ -29,9 +30,9 @@ def load(name: str, results: str | Path | None = None, laptop: bool = False) -> 
 
 def _read(file: Path) -> pd.DataFrame:
     """Names stay text, whatever they look like: NA, 007 or nothing."""
-    text = ("dataset", "variant", "class", "split", "source", "note")
+    text = ("dataset", "variant", "class", "backbone", "settings", "split", "source", "note")
     table = pd.read_csv(file, dtype=dict.fromkeys(text, str), keep_default_na=False, na_values="")
-    return table.fillna({name: "" for name in text if name in table})
+    return table.assign(**{name: table[name].fillna("").map(unguard) for name in text if name in table})
 
 
 def load_study(
@@ -53,3 +54,9 @@ def quoted_for(table: pd.DataFrame, studies: Sequence[str] = ("main", "component
     """The paper's rows for those data sets and variants of a table that it has too."""
     paper = pd.concat(map(quoted, studies))
     return paper.merge(table[["dataset", "variant"]].drop_duplicates())
+
+
+def quoted_beside(study: Study, table: pd.DataFrame) -> pd.DataFrame:
+    """Those of the paper's table that the study redraws, or else of its Tables 3 to 6."""
+    own = [name for name, ours in STUDIES.items() if ours is study and len(quoted(name))]
+    return quoted_for(table, own) if own else quoted_for(table)

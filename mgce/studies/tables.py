@@ -3,34 +3,35 @@
 The input is tidy: a row per `dataset`, `variant` and seed, as in a study's CSV file.
 """
 
-import re
-from collections.abc import Iterable
-
 import pandas as pd
 
+from mgce.runs.caption import describe_setting
 from mgce.studies.catalogue import Study, shown
-from mgce.studies.results import quoted_for
+from mgce.studies.markup import Bold, Heading, as_latex, as_markdown, latex_text, markdown_text
+from mgce.studies.results import PAPERS_SETTING, quoted_beside
+from mgce.studies.verdicts import answers
 
 _HEADS = {"all": "All", "old": "Old", "new": "New"}
+_HEADS |= {f"test_{score}": f"Held-out {head}" for score, head in _HEADS.items()}
 _COUNT_HEADS = {"n_categories": "Found", "count_error": "Error (%)"}
-_LATEX = {
-    "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": r"\textless{}",
-    ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "±": r"$\pm$", "α": r"$\alpha$",
-    "η": r"$\eta$", "·": r"$\cdot$", "\n": " ", **{sign: f"\\{sign}" for sign in "&%$#_{}"},
-}  # fmt: skip
+FLOOR, TUNED = "Before training", "Our recipe plus, which we tuned on CUB, Cars and other sets"
 
 
 def summary(table: pd.DataFrame, counts: bool = False) -> pd.DataFrame:
     """A row per variant and a column per data set and score, as text. `counts` reports the estimate of K instead."""
     heads = _COUNT_HEADS if counts else _HEADS
-    floors = [floor(rows).assign(variant="Before training") for _, rows in table.groupby("dataset", sort=False)]
+    floors = [floor(rows).assign(variant=FLOOR) for _, rows in table.groupby("dataset", sort=False)]
     table = pd.concat([*floors, table.assign(variant=table.variant.map(shown))])
     columns = {
         (dataset, head): rows.groupby("variant")[score].agg(_cell, 1 if score == "n_categories" else 100)
         for dataset, rows in table.groupby("dataset", sort=False)
         for score, head in heads.items()
-        if score in rows
+        if score in rows and rows[score].notna().any()
     }
+    if table.dataset.nunique() > 1:  # a variant that lacks a data set has no average
+        for score in (name for name in heads if name in table and name != "n_categories"):
+            means = table.astype({score: float}).groupby(["variant", "dataset"])[score].mean().unstack()
+            columns["Average", heads[score]] = means.mean(axis=1, skipna=False).groupby("variant").agg(_cell, 100)
     return pd.DataFrame(columns).reindex(table.variant.unique()).fillna("–")
 
 
@@ -39,8 +40,7 @@ def markdown(table: pd.DataFrame, counts: bool = False) -> str:
 
 
 def latex(table: pd.DataFrame, counts: bool = False) -> str:
-    """A tabular environment. It needs the package booktabs."""
-    return _as_latex(summary(table, counts))
+    return as_latex(summary(table, counts))
 
 
 def beside(table: pd.DataFrame, paper: pd.DataFrame, counts: bool = False) -> pd.DataFrame:
@@ -50,7 +50,8 @@ def beside(table: pd.DataFrame, paper: pd.DataFrame, counts: bool = False) -> pd
     for whose, rows in (("Ours", table), ("Paper (quoted)", paper.filter(table.columns))):
         if len(rows):
             heading = (f"{whose}, " + rows.dataset) if several else f"{whose}:"
-            parts.append(summary(rows.assign(dataset=heading), counts))
+            cells = summary(rows.assign(dataset=heading), counts)
+            parts.append(cells.rename(columns={"Average": f"{whose}, average"}))
     return pd.concat(parts, axis=1).fillna("–").rename_axis(None)
 
 
@@ -74,42 +75,6 @@ def _cell(values: pd.Series, scale: int) -> str:
     return "–" if values.empty else f"{values.mean():.1f}" + (f" ± {values.std():.1f}" if len(values) > 1 else "")
 
 
-def _as_text(text: object) -> str:
-    return re.sub(r"([\\|<>*_`\[\]$&])", r"\\\1", " ".join(str(text).split()))
-
-
-def as_markdown(cells: pd.DataFrame) -> str:
-    def line(*texts: object) -> str:
-        return "| " + " | ".join(map(_as_text, texts)) + " |"
-
-    head = line(cells.index.name or "", *(" ".join(column) for column in cells.columns))
-    return "\n".join([head, "|---|" + "--:|" * cells.shape[1], *(line(*row) for row in cells.itertuples())]) + "\n"
-
-
-def _as_latex(cells: pd.DataFrame) -> str:
-    groups = cells.columns.get_level_values(0).value_counts(sort=False)
-    top = "".join(rf" & \multicolumn{{{width}}}{{c}}{{{_escape(name)}}}" for name, width in groups.items())
-    rows = [(cells.index.name or "", *cells.columns.get_level_values(1)), *cells.itertuples()]
-    head, *body = (" & ".join(map(_escape, row)) + r" \\" for row in rows)
-    begin = rf"\begin{{tabular}}{{l{'r' * cells.shape[1]}}}"
-    return "\n".join([begin, r"\toprule", top + r" \\", head, r"\midrule", *body, r"\bottomrule", "\\end{tabular}\n"])
-
-
-def _escape(text: object) -> str:
-    return str(text).translate(str.maketrans(_LATEX))
-
-
-def pages(cells: pd.DataFrame, title: str, notes: list[str], answers: Iterable[str] = ()) -> dict[str, str]:
-    """By suffix, the files STUDY.md and STUDY.tex: a summary under its title, and what it was measured on."""
-    blocks = [f"### {_as_text(title)}\n", as_markdown(cells), *(f"{_as_text(note)}\n" for note in notes)]
-    blocks.append("".join(f"- {_as_text(answer)}\n" for answer in answers))
-    caption = _escape(" ".join([f"{title}.", *notes]))
-    return {
-        ".md": "\n".join(filter(None, blocks)),
-        ".tex": f"\\begin{{table}}\n\\centering\n\\caption{{{caption}}}\n{_as_latex(cells)}\\end{{table}}\n",
-    }
-
-
 def cells_of(study: Study, table: pd.DataFrame) -> pd.DataFrame:
     """The summary that suits a study's kind of plot."""
     if study.plot == "frameworks":
@@ -120,5 +85,55 @@ def cells_of(study: Study, table: pd.DataFrame) -> pd.DataFrame:
         columns = {name: counts.loc[name].map("{:,.0f}".format, "ignore") for name in table.dataset.unique()}
         return pd.concat(columns, axis=1).astype(object).fillna("–")
     if study.plot == "beside":
-        return beside(table, quoted_for(table))
+        return beside(table, quoted_beside(study, table)).rename_axis(study.axis)
     return summary(table, study.plot == "counts").rename_axis(study.axis)
+
+
+def in_sections(cells: pd.DataFrame, study: Study, table: pd.DataFrame) -> pd.DataFrame:
+    """Rows that may be compared stand under one heading. With several data sets, the best of them is bold."""
+    headings = table.k_given.map({True: "K given", False: "K unknown"})
+    if study.paper and "recipe" in table:
+        headings = headings.mask(table.recipe == "plus", TUNED)
+    of_row = headings.groupby(table.variant.map(shown)).first().reindex(cells.index, fill_value="")
+    rows = []
+    for heading in sorted(of_row.unique(), key=lambda name: (name == TUNED, name)):
+        section = cells[of_row == heading].astype(object)
+        if table.dataset.nunique() > 1 and len(section) > 1 and heading != TUNED:
+            section = pd.DataFrame({name: _best_in_bold(column) for name, column in section.items()})
+        if heading and headings.nunique() > 1:
+            rows.append((Heading(heading), *[""] * cells.shape[1]))
+        rows += section.itertuples()
+    names = pd.Index([row[0] for row in rows], object, name=cells.index.name)
+    return pd.DataFrame([row[1:] for row in rows], names, cells.columns, object)
+
+
+def _best_in_bold(column: pd.Series) -> pd.Series:
+    _, head = column.name  # type: ignore[misc]
+    means = pd.to_numeric(column.map(lambda text: text.split()[0]), errors="coerce")
+    best = means.min() if head == _COUNT_HEADS["count_error"] else means.max() if head in _HEADS.values() else None
+    return pd.Series(
+        [Bold(text) if mean == best else text for text, mean in zip(column, means, strict=True)], column.index, object
+    )
+
+
+def pages(study: Study, table: pd.DataFrame) -> dict[str, str]:
+    """By suffix, the files STUDY.md and STUDY.tex: the table, what it was measured on, and the study's answers."""
+    cells, notes = cells_of(study, table), []
+    if study.plot == "frameworks":
+        notes = ["Quoted from arXiv 2509.26227, but for the last column"]
+    if "variant" in table:
+        cells, notes = in_sections(cells, study, table), describe_setting(table).splitlines()
+        if study.plot == "beside":
+            notes = [f"Ours: {notes[0]}", *notes[1:], f"Paper: {PAPERS_SETTING}"]
+        if table.duplicated(["dataset", "variant"]).any():
+            notes.append("Scores are means over seeds, and ± is their standard deviation")
+    notes = [f"{note.rstrip('.')}." for note in notes]
+    found = "".join(
+        f"- {markdown_text(f'{question} {answer}')}\n" for question, answer in answers(study, table).items()
+    )
+    blocks = [f"### {markdown_text(study.heading)}\n", as_markdown(cells), *(f"{markdown_text(x)}\n" for x in notes)]
+    caption = latex_text(" ".join([f"{study.heading}.", *notes]))
+    return {
+        ".md": "\n".join(filter(None, [*blocks, found])),
+        ".tex": f"\\begin{{table}}\n\\centering\n\\caption{{{caption}}}\n{as_latex(cells)}\\end{{table}}\n",
+    }

@@ -16,6 +16,7 @@ from torchvision.datasets import CIFAR100
 
 from mgce import load_dataset
 from mgce.data import benchmarks, downloads
+from mgce.runs.caption import describe_split
 
 TRUTH = np.arange(24) % 4
 pytestmark = pytest.mark.filterwarnings("ignore:.*published split has")
@@ -68,6 +69,41 @@ def test_the_data_sets_own_folder_and_files_saved_on_windows(data):
         file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b" \r\n") + b"\r\n")
     dataset = load_dataset("cub", data / "CUB_200_2011")
     assert (dataset.paths, dataset.labels) == (expected.paths, expected.labels)
+
+
+def test_the_official_test_images_are_held_out_or_missed_at_once(data):
+    with pytest.raises(FileNotFoundError, match="lacks 6 of its 6 test images"):
+        load_dataset("cub", data, official_test=True)
+    (data / "CUB_200_2011/images/c").mkdir()
+    for i in range(24, 30):
+        (data / f"CUB_200_2011/images/c/{i}.jpg").touch()
+    usual, birds = load_dataset("cub", data), load_dataset("cub", data, official_test=True)
+    assert (birds.paths, birds.labels) == (usual.paths, usual.labels)
+    assert (birds.test.paths[0], birds.test.true_names) == ("images/c/24.jpg", ["a", "b b", "c", "d", "a", "b b"])
+    assert load_dataset("cub", data, official_test=True, class_share=0.5).test.true_names == ["a", "b b"] * 2
+
+    with pytest.raises(ValueError, match="lacks the test images' classes"):
+        load_dataset("cars", data, official_test=True)
+    rows = np.array([(2, "7.jpg"), (4, "8.jpg")], [("class", "O"), ("fname", "O")])
+    savemat(data / "stanford_cars/cars_test_annos_withlabels.mat", {"annotations": rows})
+    (data / "stanford_cars/cars_test").mkdir()
+    for name in rows["fname"]:
+        (data / "stanford_cars/cars_test" / name).touch()
+    assert load_dataset("cars", data, official_test=True).test.true_names == ["b b", "d"]
+    with pytest.raises(ValueError, match="give test_share"):
+        load_dataset("demo", official_test=True)
+    with pytest.raises(ValueError, match="give one of them"):
+        load_dataset("cub", data, official_test=True, test_share=0.1)
+
+
+def test_cifar100_in_class_folders_says_that_its_split_is_another(tmp_path):
+    names = ["aquarium_fish", *(f"c{i:02}" for i in range(99))]
+    for part in ("train", "test"):
+        class_folders(tmp_path / "cifar100" / part, names, "png")
+    cifar = load_dataset("cifar100", tmp_path, official_test=True)
+    assert cifar.classes == names and cifar.truth[cifar.labelled].max() < 80
+    assert cifar.images[0].is_file() and cifar.test.paths[0].startswith("test/aquarium_fish/")
+    assert "other images are labelled" in describe_split(cifar.split_options)
 
 
 def test_missing_cars_gives_the_layout_and_a_source(tmp_path):

@@ -48,10 +48,10 @@ def test_a_seeded_split_has_its_shares_and_loses_no_image(folder, seed, known_sh
     assert 0 <= data.labelled.sum() - int(label_share * n_known * (16 - n_test)) <= n_known
 
 
-def test_two_splits_never_share_a_run_folder(folder, tmp_path):
+def test_two_splits_never_share_a_run_folder(folder, tiny, tmp_path):
     options = [{}, {"split_seed": 1}, {"label_share": 0.3}, {"known_share": 0.8}, {"test_share": 0.2}]
     for name in (folder, "fashion"):
-        assert len({dataset_folder(tmp_path, Config(), load_dataset(name, **own)) for own in options}) == 5
+        assert len({dataset_folder(tmp_path, Config(**tiny), load_dataset(name, **own)) for own in options}) == 5
 
 
 def test_a_published_benchmark_keeps_its_known_classes():
@@ -143,7 +143,7 @@ def test_names_that_papermill_made_numbers_of(tmp_path, monkeypatch):
 
 
 def test_every_option_is_listed_once():
-    assert list(signature(load_dataset).parameters)[3:] == list(SPLIT_OPTIONS)
+    assert list(signature(load_dataset).parameters)[3:] == [*SPLIT_OPTIONS, "per_class", "class_share"]
 
 
 def test_a_written_split_reads_back_in_any_order(folder, tmp_path):

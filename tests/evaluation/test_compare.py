@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -31,7 +32,7 @@ def test_a_case_worked_on_paper(fitted):
     other = variant(fitted[0], AFTER, lr=0.5, split={"label_share": 0.1}, verbose=True)
     found = compare({"first": variant(fitted[0], BEFORE), "second": other})
     assert found.settings.to_numpy().tolist() == [["lr", "0.005", "0.5"], ["split.label_share", "not recorded", "0.1"]]
-    assert [line.rpartition(" · ")[2] for line in found.setting.splitlines()] == ["lr=0.005", "lr=0.5"]
+    assert re.findall(r"lr=[\d.]+", found.setting) == ["lr=0.005", "lr=0.5"]
     assert found.scores["all"].tolist() == [52 / 56, 53 / 56]
     changed = found.classes.query("gain != 0")
     assert list(zip(changed.label, changed.gain, strict=True)) == [("grey", 3 / 16), ("yellow", -2 / 16)]

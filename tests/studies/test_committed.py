@@ -7,7 +7,7 @@ import nbformat
 import pandas as pd
 import pytest
 
-from mgce.runs.key import run_key
+from mgce.runs.key import IMAGES, WEIGHTS
 from mgce.studies.catalogue import STUDIES
 from mgce.studies.ledger import Ledger
 from mgce.studies.plan import Plan
@@ -49,7 +49,9 @@ def test_every_row_is_found_in_its_ledger_by_the_key_that_a_batch_would_ask_for(
     for row in pd.read_csv(file, dtype={"variant": str}).itertuples():
         variant = STUDIES[file.stem].variants[row.variant]
         config = plan.config(row.dataset, variant, row.seed, row.n_classes)
-        entry = ledger.find(run_key(config, lines[row.run]["images"]))
+        entry = ledger.find(
+            config, lines[row.run].get("fingerprints") or {IMAGES: lines[row.run]["images"], WEIGHTS: ""}
+        )
         assert entry, f"{row.variant}, seed {row.seed}"
         assert row.all == pytest.approx(entry["scores"][str(readout_of(variant))]["all"], abs=1e-4)
 

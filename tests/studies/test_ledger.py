@@ -1,5 +1,6 @@
 """What lets a batch skip a run, and what does not."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -72,7 +73,10 @@ def test_the_lines_that_a_release_wrote_are_found(tmp_path):
     def found(**settings):
         plan = Plan([], [], None, tmp_path, backbone="dino-b16", k=14, epochs=12, device="cpu", **settings)
         variants = [*BASELINES.values(), {}, {"known_k": True}]
-        return [stored.find(key.run_key(plan.config("cub", variant, 0, 200), images)) for variant in variants]
+        return [
+            stored.find(plan.config("cub", variant, 0, 200), {key.IMAGES: images, key.WEIGHTS: ""})
+            for variant in variants
+        ]
 
     entries = found(lr_warmup=3, teacher_epochs=2)
     assert all(entries)
@@ -82,7 +86,41 @@ def test_the_lines_that_a_release_wrote_are_found(tmp_path):
 
 def test_images_have_the_fingerprint_that_a_release_gave_them(tmp_path):
     """8e55f31 gave this to ten images of each class of Fashion-MNIST, which was its demo."""
-    assert Plan([], ["fashion"], None, tmp_path, per_class=10).datasets["fashion"].fingerprint == "17d46d99062f8b7f"
+    images = Plan([], ["fashion"], None, tmp_path, per_class=10).datasets["fashion"]
+    assert images.fingerprints == {key.IMAGES: "17d46d99062f8b7f"}
+
+
+@pytest.mark.parametrize("change", ["none", "file", "clip", "held-out"])
+def test_an_old_line_counts_for_a_name_on_the_hub_alone(tiny, tmp_path, monkeypatch, change):
+    backbone = {"file": tiny["backbone"], "clip": "vit_base_patch32_clip_224.openai"}.get(change, "dino-b16")
+    settings = {"backbone": backbone, "image_size": 32, "per_class": 10, "test_share": 0.2 * (change == "held-out")}
+    monkeypatch.setitem(STUDIES, "mine", Study("Mine", None, {"one": {}}))
+    (job,) = Plan(["mine"], ["fashion"], None, tmp_path, **settings).left()
+    line = {"method": 1, "images": job.fingerprints[key.IMAGES], "scores": {"infomap-K-unknown": {}}}
+    line["config"] = key.run_settings(job.config) | {"backbone": backbone}
+    ledger.Ledger(tmp_path / "figures/fashion/runs.jsonl").add(line)
+    assert len(Plan(["mine"], ["fashion"], None, tmp_path, **settings).left()) == (change != "none")
+
+
+def test_a_new_line_goes_stale_when_the_hubs_weights_change(hub, tmp_path):
+    plan = Plan(["case-study"], ["fashion"], None, tmp_path, per_class=10, epochs=0)
+    (job,) = plan.left()
+    line = {"method": 1, "fingerprints": job.fingerprints, "scores": {"infomap-K-unknown": {}}}
+    plan.ledgers["fashion"].add(line | {"config": key.run_settings(job.config)})
+    assert not plan.left()
+    hub.fill_(2)
+    assert Plan(["case-study"], ["fashion"], None, tmp_path, per_class=10, epochs=0).left()
+
+
+def test_writers_at_once_lose_no_line(tmp_path):
+    def add(seeds):
+        for seed in seeds:
+            line = {"method": 1, "images": "", "config": key.run_settings(Config(seed=seed)), "scores": {}}
+            ledger.Ledger(tmp_path / "runs.jsonl").add(line)
+
+    with ThreadPoolExecutor(2) as pool:  # each has a lock and a file of its own, as a process would
+        list(pool.map(add, [range(30), range(30, 60)]))
+    assert len(ledger.Ledger(tmp_path / "runs.jsonl").entries) == 60
 
 
 def test_a_damaged_ledger_is_named(left, tmp_path):

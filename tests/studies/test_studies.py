@@ -11,39 +11,17 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mgce import load_dataset, reproduce
+from mgce import load_dataset
 from mgce.cli import main
-from mgce.studies import batch, execute
+from mgce.studies import execute
 from mgce.studies.batch import local_slots
 from mgce.studies.catalogue import STUDIES, Study
 from mgce.studies.plan import Plan
 from mgce.studies.results import load
-from mgce.viz.style import Plot
 
 
 def plan(studies, out, seeds=1, **settings):
     return Plan(studies, ["fashion"], None, out, seeds, **settings)
-
-
-@pytest.fixture
-def run(tiny, tmp_path, monkeypatch):
-    """reproduce(), in this process and without saving pictures. `run.done` lists the tasks that it ran."""
-
-    def here(tasks):
-        for task in tasks:
-            go.done.append(task)
-            yield task, task({})
-
-    def go(study, **options):
-        go.done = []
-        if isinstance(study, Study):
-            monkeypatch.setitem(STUDIES, "mine", study)
-        name = "mine" if isinstance(study, Study) else study
-        return reproduce(name, "fashion", out=tmp_path, per_class=10, **tiny | options)[name]
-
-    monkeypatch.setattr(batch, "local_executor", lambda *_: here)
-    monkeypatch.setattr(Plot, "save", lambda _, stem, bare=False: Path(f"{stem}.png").touch())
-    return go
 
 
 def test_a_config_that_studies_share_is_one_run(tmp_path):

@@ -6,8 +6,8 @@ import pytest
 from mgce.studies.case import case_table, is_apart
 from mgce.studies.catalogue import Study
 from mgce.studies.plots import plot_study
-from mgce.studies.tables import cells_of, latex, markdown, pages, summary
-from mgce.studies.verdicts import difference, verdict
+from mgce.studies.tables import TUNED, cells_of, latex, markdown, pages, summary
+from mgce.studies.verdicts import answers, difference, verdict
 
 
 def rows(variant, scores, dataset="birds", frozen=0.4):
@@ -18,11 +18,11 @@ def rows(variant, scores, dataset="birds", frozen=0.4):
 
 
 def test_a_table_has_percent_deviations_data_sets_as_columns_and_the_best_floor():
-    table = pd.concat([rows("a", [0.5, 0.6, 0.7]), rows("b", [0.1] * 3, frozen=0.45), rows("a", [0.123], "cars")])
+    table = pd.concat([rows("a", [0.5, 0.6, 0.7]), rows("b", [0.1] * 3, frozen=0.45), rows("a", [0.124], "cars")])
     assert summary(table).xs("All", axis=1, level=1).to_dict("index") == {
-        "Before training": {"birds": "45.0 ± 0.0", "cars": "40.0"},
-        "a": {"birds": "60.0 ± 10.0", "cars": "12.3"},
-        "b": {"birds": "10.0 ± 0.0", "cars": "–"},
+        "Before training": {"birds": "45.0 ± 0.0", "cars": "40.0", "Average": "42.5"},
+        "a": {"birds": "60.0 ± 10.0", "cars": "12.4", "Average": "36.2"},
+        "b": {"birds": "10.0 ± 0.0", "cars": "–", "Average": "–"},
     }
 
 
@@ -30,7 +30,7 @@ def test_a_users_names_stay_text():
     table = rows("<b>50%|a_b & \\x", [0.5])
     assert r"| \<b\>50%\|a\_b \& \\x | 50.0 |" in markdown(table)
     assert r"\textless{}b\textgreater{}50\%\textbar{}a\_b \& \textbackslash{}x & 50.0" in latex(table)
-    assert pages(summary(table), "<i>", ["<u>"])[".md"].count(r"\<") == 3
+    assert pages(Study("<i>", None, {}), table.assign(note="<u>"))[".md"].count(r"\<") == 3
 
 
 def test_a_difference_is_paired_by_seed():
@@ -44,12 +44,60 @@ def test_a_difference_is_paired_by_seed():
         ([0.54, 0.55, 0.56], "Yes, by 5.0 points (95% interval 2.5 to 7.5)."),
         ([0.44, 0.45, 0.46], "No, that is worse by 5.0 points (95% interval 2.5 to 7.5)."),
         ([0.50, 0.51, 0.52], "Not shown: the gap is +1.0 points (95% interval -1.5 to +3.5)."),
-        ([0.5, 0.5, 0.5], "Not shown: the gap is +0.0 points (95% interval +0.0 to +0.0)."),
+        ([0.5, 0.5, 0.5], "No difference that matters: the gap is +0.0 points (95% interval +0.0 to +0.0)."),
+        ([0.502, 0.503, 0.504], "No difference that matters: the gap is +0.3 points (95% interval +0.1 to +0.5)."),
         ([0.9], "Not shown: at the one seed that both have, the gap is +40.0 points."),
     ],
 )
 def test_a_verdict(scores, said):
     assert verdict(pd.concat([rows("a", scores), rows("b", [0.5] * 3)]), "a", "b") == said
+
+
+def test_one_seed_is_judged_against_the_spread_of_the_default():
+    table = pd.concat([rows("a", [0.4]).assign(default=False), rows("b", [0.51, 0.5, 0.49]).assign(default=True)])
+    assert difference(table, "b", "a") == pytest.approx((0.1, 4.3027 * 0.01 * (1 + 1 / 3) ** 0.5), abs=1e-5)
+    assert verdict(table, "b", "a").startswith("Yes, by 10.0 points (95% interval 5.0 to 15.0; one seed, judged")
+
+
+def two_data_sets():
+    birds = [rows("a", [0.51, 0.52, 0.53]), rows("b", [0.5] * 3)]
+    cars = [rows("a", [0.39, 0.4, 0.41], "cars"), rows("b", [0.2] * 3, "cars"), rows("c", [0.6], "cars")]
+    return pd.concat([*birds, *cars], ignore_index=True)
+
+
+def test_the_mean_gap_counts_the_noise_within_each_data_set_and_not_between_them():
+    found = answers(Study("Mine", None, {}, questions={"Wins?": ("a", "b"), "And c?": ("c", "b")}), two_data_sets())
+    assert list(found) == ["Wins? On birds:", "Wins? On cars:", "Wins? On the mean of birds, cars:", "And c? On cars:"]
+    # Gaps of 2 and 20, each with a variance of 1/3 from three seeds: so 4 degrees of freedom.
+    assert difference(two_data_sets(), "a", "b") == pytest.approx((0.11, 2.7764 * (2 / 3) ** 0.5 / 200), abs=1e-5)
+
+
+def test_several_data_sets_get_an_average_headings_and_bold_and_plus_stands_apart():
+    others = [rows(name, [0.9], dataset) for name in ("plus", "d") for dataset in ("birds", "cars")]
+    table = pd.concat([*others, two_data_sets()], ignore_index=True)
+    table = table.assign(k_given=table.variant != "d", recipe=table.variant.where(table.variant == "plus", "mgce"))
+    lines = pages(Study("Mine", "Table 3", {}), table)[".md"].splitlines()
+    cells = [line.split(" | ") for line in lines if line.startswith("| ")]
+    assert [[row[0][2:], *row[1::3]] for row in cells] == [
+        ["", "birds All", "cars All", "Average All"],
+        ["Before training", "40.0 ± 0.0", "40.0 ± 0.0", "40.0"],
+        ["*K given*", "", "", ""],
+        ["a", "**52.0 ± 1.0**", "40.0 ± 1.0", "**46.0**"],
+        ["b", "50.0 ± 0.0", "20.0 ± 0.0", "35.0"],
+        ["c", "–", "**60.0**", "–"],
+        ["*K unknown*", "", "", ""],
+        ["d", "90.0", "90.0", "90.0"],
+        [f"*{TUNED}*", "", "", ""],
+        ["plus", "90.0", "90.0", "90.0"],
+    ]
+
+
+@pytest.mark.parametrize("plot", ["scores", "sweep", "counts", "beside", "dynamics", "gains"])
+def test_several_data_sets_share_a_figure_with_a_footer_of_two_lines(plot):
+    table = two_data_sets().replace({"variant": {"a": "1", "b": "2", "c": "3"}}).assign(note="A long note. " * 40)
+    figure = plot_study("mine", {"mine": table}, Study("Mine", None, {}, plot))
+    assert [ax.get_title("left").splitlines()[0] for ax in figure.axes] == ["birds", "cars"]
+    assert len(figure.get_supxlabel().splitlines()) == 2
 
 
 @pytest.mark.parametrize(("plot", "along"), [("scores", "x"), ("sweep", "y")])
