@@ -30,7 +30,7 @@ def in_background(work: Callable[..., None], *arguments: object) -> None:
 
 
 @contextmanager
-def tidy_memory(*_: str) -> Iterator[None]:
+def tidy_memory() -> Iterator[None]:
     """Decorates a run. Afterwards the card is free for the next one, even while a notebook keeps the error.
 
     A `with` inside the run would not do: the variables of a function cannot be cleared until it has ended.

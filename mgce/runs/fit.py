@@ -34,6 +34,7 @@ from mgce.step import Step
 from mgce.train import Epoch, embed, steps_per_epoch, train
 
 
+@tidy_memory()
 def fit(
     request: Settings,
     inputs: Inputs,
@@ -47,7 +48,7 @@ def fit(
     inputs.check(config)
     vit = load_vit(config.backbone, config.image_size)
     manifest = make_manifest(config, request, inputs, vit)
-    with claim(out, manifest), tidy_memory(config.device):
+    with claim(out, manifest):
         if out and is_finished(out):
             say(f"{out} holds this run, finished: loading it.", config.verbose)
             return Fitted(Run.read(out), config, vit)
@@ -87,7 +88,7 @@ def fit(
         # The categories of the last epoch, with what it takes to place new images.
         run = finish(inputs, views.readable, record, clusterer)
         run.tensors |= weights_to_store(step, vit, manifest)
-        del views, step  # they hold the bank, and tidy_memory can give back only what nothing holds
+        del views, step  # they hold the bank, and the held-out images need room for theirs
         fitted = Fitted(run, config, vit)
         if inputs.held_out:
             fitted.score_held_out(inputs.held_out)
@@ -96,6 +97,7 @@ def fit(
         return fitted
 
 
+@tidy_memory()
 def fit_vectors(request: Settings, inputs: Inputs, out: Path | None = None, previous: Run | None = None) -> Fitted:
     """The same run with no network: the user's vectors are the frozen features, and epoch 0 is the last."""
     if request.get("extra_loss") is not None:
@@ -104,7 +106,7 @@ def fit_vectors(request: Settings, inputs: Inputs, out: Path | None = None, prev
     config = resolve_in(out, request, len(inputs))
     inputs.check(config)
     manifest = make_manifest(config, request, inputs)
-    with claim(out, manifest), tidy_memory(config.device):
+    with claim(out, manifest):
         if out and is_finished(out):
             say(f"{out} holds this run, finished: loading it.", config.verbose)
             return Fitted(Run.read(out), config)

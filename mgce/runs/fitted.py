@@ -73,27 +73,27 @@ class Fitted:
         kind = Bank if banked else FreshCrops
         return kind(data.images, data.keys, Trunk(self.vit), replace(self.config, epochs=0))
 
+    @tidy_memory()
     @torch.no_grad()
     def transform(self, data: Collection, banked: bool = False) -> np.ndarray:
-        with tidy_memory(self.config.device):
-            views = self.views(data, banked)
-            features = _stacked([self.network.last(one) for one in one_by_one(views)], self.network.width)
+        views = self.views(data, banked)
+        features = _stacked([self.network.last(one) for one in one_by_one(views)], self.network.width)
         return spread(features, views.readable, np.nan)
 
+    @tidy_memory()
     @torch.no_grad()
     def attention(self, data: Collection, frozen: bool) -> np.ndarray:
         if why := why_not_plain(self.vit):
             raise ValueError(f"backbone {self.config.backbone!r} has no attention to show: {why}")
         last: Any = trainable_end(self.vit).to(self.config.device) if frozen else self.network.last
         shape = (last.block.attn.num_heads, *self.vit.patch_embed.grid_size)
-        with tidy_memory(self.config.device):
-            views, first_patch = self.views(data), self.vit.num_prefix_tokens
-            weights = _stacked([last.attention(one)[..., first_patch:] for one in one_by_one(views)], 0)
+        views, first_patch = self.views(data), self.vit.num_prefix_tokens
+        weights = _stacked([last.attention(one)[..., first_patch:] for one in one_by_one(views)], 0)
         return spread(weights.reshape(len(views), *shape), views.readable, np.nan)
 
+    @tidy_memory()
     def predict(self, data: Collection) -> pd.DataFrame:
-        with tidy_memory(self.config.device):
-            return self._place(self.views(data), data.paths)
+        return self._place(self.views(data), data.paths)
 
     def own_clusters(self, z: np.ndarray) -> np.ndarray:
         """The readout `own`: features z [N, D] -> the clusters [N] that the trained `extra_loss` predicts."""
