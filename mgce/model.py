@@ -1,6 +1,5 @@
 """The MGCE estimator: fit, predict, save, load."""
 
-import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Self
@@ -25,10 +24,10 @@ from mgce.runs.folder import REPORT, Run, claim, is_finished
 from mgce.runs.inputs import Inputs
 from mgce.runs.key import MACHINE, run_settings
 from mgce.runs.new_images import place_all
+from mgce.runs.places import Photographs, Place
 from mgce.runs.rounds import Round, find_round
 from mgce.runs.summary import summarise
 
-Folder = str | os.PathLike
 OnEpoch = Callable[[dict[str, Any]], object]
 
 
@@ -52,7 +51,7 @@ class MGCE:
         images: Iterable[ImageLike],
         labels: Iterable[Any] | None = None,
         *,
-        out: Folder | None = None,
+        out: Place | None = None,
         paths: Iterable[str] | None = None,
         truth: Iterable[Any] | None = None,
         on_epoch: OnEpoch | None = None,
@@ -74,7 +73,7 @@ class MGCE:
         inputs = Inputs.of(Collection.of(images, labels, paths), truth)
         return self._keep(fit(self.request, inputs, _path(out), previous, on_epoch, on_frozen), inputs, out)
 
-    def fit_dataset(self, dataset: Dataset, out: Folder | None = None, *, on_epoch: OnEpoch | None = None) -> Self:
+    def fit_dataset(self, dataset: Dataset, out: Place | None = None, *, on_epoch: OnEpoch | None = None) -> Self:
         """fit() on a benchmark, scored against its true classes, and on its held-out images if it has some."""
         inputs = Inputs.of_dataset(dataset)
         return self._keep(fit(self.request, inputs, _path(out), on_epoch=on_epoch), inputs, out)
@@ -84,7 +83,7 @@ class MGCE:
         vectors: ArrayLike,
         labels: Iterable[Any] | None = None,
         *,
-        out: Folder | None = None,
+        out: Place | None = None,
         paths: Iterable[str] | None = None,
         truth: Iterable[Any] | None = None,
         previous: Run | None = None,
@@ -94,7 +93,7 @@ class MGCE:
         inputs = Inputs.of(Collection.of_vectors(x, labels, paths), truth, x)
         return self._keep(fit_vectors(self.request, inputs, _path(out), previous), inputs, out)
 
-    def _keep(self, fitted: Fitted, inputs: Inputs, out: Folder | None) -> Self:
+    def _keep(self, fitted: Fitted, inputs: Inputs, out: Place | None) -> Self:
         self._fitted, self._images = fitted, inputs.data.images
         if out is not None:
             self.save(out)  # the run is there already, so this only adds the report
@@ -129,9 +128,10 @@ class MGCE:
 
     def evaluate(self, truth: Truth = None, *, hierarchy: Table | None = None) -> Evaluation:
         """The run's errors, as `mgce.evaluate` gives them. A scored run has its own truth."""
+        self._say_if_outdated()
         return evaluate_run(self.run_, truth, images=self._images, hierarchy=hierarchy)
 
-    def save(self, folder: Folder) -> None:
+    def save(self, folder: Place) -> None:
         """Write the run folder, with its review. One that holds anything else is refused."""
         folder = Path(folder).expanduser()
         with claim(folder, self.run_.manifest):
@@ -140,7 +140,8 @@ class MGCE:
         if self.fitted_.round:
             self.fitted_.round.copy_review(folder)
         else:
-            self.fitted_.round = Round(folder.resolve(), self.run_)
+            self.run_.folder = folder.resolve()
+            self.fitted_.round = Round(self.run_.folder, self.run_)
         self._say_if_outdated()
         if self.config.report and not (folder / REPORT).exists():
             self.write_report(folder)
@@ -149,17 +150,19 @@ class MGCE:
         if self.fitted_.round:
             self.fitted_.round.say_if_outdated(self.config.verbose)
 
-    def write_report(self, folder: Folder) -> None:
-        """Write report.html. After load(), its thumbnails come from where the images were."""
+    def write_report(self, folder: Place) -> None:
+        """Write report.html. After load(), the photographs are sought relative to the run, then where they were."""
         from mgce.curate.report import write_report  # here, since training needs no plotting
 
-        run, folder, images = self.run_, Path(folder).expanduser(), self._images
-        if not images and run.manifest["input"] == "images":
-            images = [Path(run.manifest.get("source", "."), path) for path in run.assignments.path]
-        write_report(run, images, folder)
+        images = self._images
+        if not images and self.run_.manifest["input"] == "images":
+            photographs = Photographs(self.run_)
+            photographs.say_if_moved(self.config.verbose)
+            images = list(photographs.files) if photographs.found else []
+        write_report(self.run_, images, Path(folder).expanduser())
 
     @classmethod
-    def load(cls, folder: Folder, round: int | None = None, **settings: Any) -> Self:
+    def load(cls, folder: Place, round: int | None = None, **settings: Any) -> Self:
         """Open a finished run, on any machine: its latest round, or the one of that number.
 
         `settings` may be the machine's, and `backbone` if its file has moved.
@@ -219,5 +222,5 @@ class MGCE:
         return f"MGCE({', '.join(f'{name}={value!r}' for name, value in self.request.items())})"
 
 
-def _path(folder: Folder | None) -> Path | None:
+def _path(folder: Place | None) -> Path | None:
     return None if folder is None else Path(folder).expanduser()

@@ -1,6 +1,5 @@
 """`mgce discover` and `mgce predict`: a folder in, a table and a report out."""
 
-import os
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,8 +16,8 @@ from mgce.machine.progress import say
 from mgce.model import MGCE
 from mgce.runs.assignments import COLUMNS
 from mgce.runs.folder import REPORT, TRUST, Run, read_manifest, write_json, write_whole
+from mgce.runs.places import Place, to_record
 
-Place = str | os.PathLike
 FROZEN = "frozen"  # in the run folder: the table and the report before training
 
 
@@ -40,10 +39,11 @@ def discover(source: Place, out: Place, labels: Place | None = None, *, trust: b
     _fit(model, found, out, on_frozen=partial(_write_frozen, found, config, out / FROZEN))
 
     # A review and `update` must find the images and the table again.
-    places = {"source": str(found.place), "labels": labels and str(Path(labels).expanduser().absolute())}
-    if any(model.run_.manifest.get(name) != place for name, place in places.items()):
-        model.run_.manifest |= places
-        write_json(out / "config.json", model.run_.manifest)
+    manifest = model.run_.manifest
+    places = {"labels": None} | to_record(out, source=found.place, labels=found.table)
+    if any(manifest.get(name) != places[name] for name in ("source", "labels")):
+        manifest |= places
+        write_json(out / "config.json", manifest)
 
     if hidden:
         fewer = replace(found, labels=[None if label in hidden else label for label in found.labels])

@@ -1,7 +1,6 @@
 """What leaves a review: a folder per category, a manifest, or a label table. The images are only read."""
 
 import errno
-import os
 import shutil
 import warnings
 from pathlib import Path
@@ -10,13 +9,12 @@ import numpy as np
 import pandas as pd
 from pathvalidate import sanitize_filename
 
-from mgce.curate.source import NO_DIGEST, digests_of, images_folder, stored_digests
 from mgce.data.tables import write_table
 from mgce.data.words import as_text, counted, listed
 from mgce.runs.folder import write_whole
+from mgce.runs.places import Photographs, Place
 from mgce.runs.rounds import Round, find_round
 
-Place = str | os.PathLike
 UNSORTED = "unlabelled"  # so that the export is itself a folder that `discover` can read
 UNFINISHED = ".mgce-export"  # inside `out`, until every file is there
 EXCEL = "utf-8-sig"  # UTF-8 with the mark by which Excel knows it
@@ -39,14 +37,17 @@ def export(
     found = Round(find_round(run, round))
     if manifest:
         _check_manifest(Path(manifest).expanduser())  # so that a refusal of either leaves nothing behind
+    photographs = Photographs(found.run, source)
+    if source or found.run.manifest["input"] == "images":
+        print(photographs)
     if out:
-        n_images = write_folders(found, out, source, link)
+        n_images = write_folders(found, photographs, out, link)
         print(f"{'Linked' if link else 'Copied'} {counted(n_images)} into {out}")
     if manifest:
-        print(f"Wrote {write_manifest(found, manifest, source)}")
+        print(f"Wrote {write_manifest(found, photographs, manifest)}")
 
 
-def write_manifest(round: Round, file: Place, source: Place | None) -> Path:
+def write_manifest(round: Round, photographs: Photographs, file: Place) -> Path:
     """A row per image, which tells a person's decisions from the model's guesses. docs/review.md gives the columns."""
     file = Path(file).expanduser()
     table, decisions = round.reviewed().assignments, round.decisions
@@ -58,7 +59,7 @@ def write_manifest(round: Round, file: Place, source: Place | None) -> Path:
         decision=np.where(by == "person", decisions.decision, ""),
         confidence=table.confidence.where(by == "model"),
         ruled_out=["; ".join(record.get("not", ())) for record in decisions.records()],
-        file=_file_changes(round, source) if round.run.manifest["input"] == "images" else "",
+        file=photographs.changes(photographs.folder, table.index) if round.run.manifest["input"] == "images" else "",
     )
     _write_csv(manifest.join(table.drop(columns=manifest.columns, errors="ignore")), file)
     return file
@@ -73,11 +74,13 @@ def write_labels(round: Round, file: Path) -> None:
     _write_csv(rows if round.run.manifest["input"] == "vectors" else rows[rows.label != ""], file)
 
 
-def write_folders(round: Round, out: Place, source: Place | None, link: bool) -> int:
+def write_folders(round: Round, photographs: Photographs, out: Place, link: bool) -> int:
     """Returns the number of images."""
-    folder = images_folder(round.run, source).resolve()
-    out = Path(out).expanduser().resolve()
-    table = round.reviewed().assignments.assign(file=_file_changes(round, source))
+    if not photographs.found:
+        raise FileNotFoundError(photographs)
+    folder, out = photographs.folder.resolve(), Path(out).expanduser().resolve()
+    table = round.reviewed().assignments
+    table = table.assign(path=photographs.paths, file=photographs.changes(folder, table.index))
     table = table[~table.status.isin(["unreadable", "junk"])]
     if len(missing := table.path[table.file == "missing"]):
         raise FileNotFoundError(
@@ -85,7 +88,7 @@ def write_folders(round: Round, out: Place, source: Place | None, link: bool) ->
             "give --source if the folder has moved, or run `mgce update` if you deleted them"
         )
     homes = {(folder / path).parent for path in table.path}
-    if source or "source" in round.run.manifest:  # the run was made from this whole folder, and not from a list
+    if "source" in round.run.manifest:  # the run was made from this whole folder, and not from a list
         homes.add(folder)
     if any(out.is_relative_to(home) for home in homes):
         raise ValueError(f"{out} is inside the images' folder, where the next run would read it: choose another")
@@ -109,16 +112,6 @@ def write_folders(round: Round, out: Place, source: Place | None, link: bool) ->
         category.rename(out / category.name)
     unfinished.rmdir()
     return len(table)
-
-
-def _file_changes(round: Round, source: Place | None) -> np.ndarray:
-    """[N] "missing" or "replaced", where the file is no longer the one that the run saw."""
-    folder = images_folder(round.run, source)
-    now = digests_of([folder / path for path in round.run.assignments.path])
-    then = stored_digests(round.run) or now
-    missing = [digest == NO_DIGEST for digest in now]
-    replaced = [one != other for one, other in zip(now, then, strict=True)]
-    return np.select([missing, replaced], ["missing", "replaced"], "")
 
 
 def _check_csv(file: Path) -> None:

@@ -12,7 +12,7 @@ from io import BytesIO
 from itertools import chain
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import jinja2
 import numpy as np
@@ -25,6 +25,7 @@ from mgce.data.images import ImageLike
 from mgce.data.words import as_text
 from mgce.runs.caption import describe_setting
 from mgce.runs.folder import REPORT, TRUST, Run, write_whole
+from mgce.runs.rounds import number_of
 from mgce.viz.maps import tsne_map
 from mgce.viz.style import NEW, OLD
 from mgce.viz.thumbnails import thumbnail
@@ -55,6 +56,8 @@ def write_report(run: Run, images: Sequence[ImageLike], folder: Path) -> None:
     template = environment.from_string(Path(__file__).with_name("report.html.j2").read_text(encoding="utf-8"))
     page = template.render(
         metrics=run.metrics,
+        round=number_of(run),
+        of_vectors=run.manifest["input"] == "vectors",
         setting=describe_setting(run),
         trust=trust and trust | {"verdict": verdict(trust)},
         table=table,
@@ -74,6 +77,7 @@ def write_report(run: Run, images: Sequence[ImageLike], folder: Path) -> None:
         colours={"old": OLD, "new": NEW},
         files_each=max(FILES // (len(found) + 2), 1) if len(table) > FILES else FILES,
         address=_address(root, folder),
+        unquote=unquote,
     )
     page = _with_pictures(page, images, paths, np.flatnonzero(run.readable).tolist())
     write_whole(folder / REPORT, lambda path: path.write_text(as_text(page), encoding="utf-8", errors="replace"))

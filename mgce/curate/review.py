@@ -20,11 +20,11 @@ from mgce.curate.questions import Question, Questions
 from mgce.data.names import NO_LABEL
 from mgce.data.words import counted, listed, spelt_as
 from mgce.machine.progress import say
+from mgce.runs.places import Photographs, Place
 from mgce.runs.review_decisions import Decisions
 from mgce.runs.review_journal import Entry, Journal
 from mgce.runs.rounds import Round, find_round
 
-Place = str | os.PathLike
 Names = str | Iterable[str]
 Images = Place | int | Iterable[Place | int]  # paths as in `table`, or its row numbers
 
@@ -255,7 +255,9 @@ class Review:
     def export(self, out: Place, link: bool = False) -> int:
         """A folder per category, as reviewed, without the junk. Returns the number of images."""
         self.round.say_if_outdated()
-        return write_folders(self.round, out, self.source, link)
+        photographs = Photographs(self.run, self.source)
+        say(str(photographs), photographs.found)
+        return write_folders(self.round, photographs, out, link)
 
     def __repr__(self) -> str:
         file = self.round.journal.file

@@ -1,6 +1,5 @@
 """What `discover` and `predict` are pointed at: a folder of images, or an .npy file of vectors."""
 
-import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,13 +9,13 @@ from typing import Self
 import numpy as np
 
 from mgce.data.folder import folder_label, list_images, subfolder_labels
-from mgce.data.images import digest
 from mgce.data.labels import labels_of_images, labels_of_vectors, warn_of_twins
 from mgce.data.vectors import read_vectors
 from mgce.data.words import counted, listed
-from mgce.runs.folder import Run
-
-NO_DIGEST = bytes(16)  # of a file that is missing or cannot be opened
+from mgce.runs.folder import Run, is_finished
+from mgce.runs.places import Photographs, Place
+from mgce.runs.review_journal import JOURNAL
+from mgce.runs.rounds import ROUND, find_round, history
 
 
 @dataclass(frozen=True)
@@ -25,9 +24,10 @@ class Source:
     paths: list[str]  # relative to the folder; for vectors, their names or row numbers
     labels: list[str | None]
     vectors: np.ndarray | None = None
+    table: Path | None = None
 
     @classmethod
-    def read(cls, place: str | os.PathLike, table: str | os.PathLike | None = None, *, labelled: bool = True) -> Self:
+    def read(cls, place: Place, table: Place | None = None, *, labelled: bool = True) -> Self:
         """A table replaces the subfolders' names. Without `labelled`, neither is read."""
         place = Path(place).expanduser()
         table = None if table is None else Path(table).expanduser()
@@ -48,7 +48,7 @@ class Source:
             if table and labels:
                 _warn_of_forgotten_folders(table, paths, labels)
         warn_of_twins(labels or [])
-        return cls(place.absolute(), paths, labels or [None] * len(paths), vectors)
+        return cls(place.absolute(), paths, labels or [None] * len(paths), vectors, table and table.absolute())
 
     @property
     def files(self) -> list[Path]:
@@ -60,26 +60,17 @@ class Source:
         return f"{len(self.paths):,} {kind}, of which {len(names):,} are labelled, in {len(set(names)):,} known classes"
 
 
-def images_folder(run: Run, source: str | os.PathLike | None) -> Path:
-    """The folder that a run's paths start from: `source`, if that is given."""
-    if run.manifest["input"] == "vectors" and source is None:
-        raise ValueError("this run was made from vectors: if its paths name images, give their folder as the source")
-    return Path(source or run.manifest.get("source", ".")).expanduser()
-
-
-def digests_of(files: list[Path]) -> list[bytes]:
-    found = []
-    for file in files:
-        try:
-            found.append(digest(file))
-        except OSError:
-            found.append(NO_DIGEST)
-    return found
-
-
-def stored_digests(run: Run) -> list[bytes] | None:
-    """Of the files as the run saw them. A run of vectors, or of the first release, has none."""
-    return [row.tobytes() for row in run.trace["digests"]] if "digests" in run.trace else None
+def run_in_review(home: Path, folder: Path) -> Path | None:
+    """The first round of the review that has begun under `home` on the photographs in `folder`, wherever they were."""
+    signs = sorted([*home.glob(f"*/{JOURNAL}"), *home.glob(f"*/{ROUND}")], key=lambda file: -file.stat().st_mtime)
+    firsts = [next(iter(history(file.parent.resolve()).values())) for file in signs if is_finished(file.parent)]
+    fit = {}
+    for first in dict.fromkeys(firsts):
+        its = Photographs(Run.read(find_round(first, verbose=False)))
+        is_its_place = its.folder.resolve() == folder.resolve()
+        is_elsewhere = its.found and not is_its_place  # then a few photographs in common mean nothing
+        fit[first] = its.mostly_in(folder) or (not is_elsewhere and its.partly_in(folder)), is_its_place
+    return max((first for first in fit if any(fit[first])), key=lambda first: fit[first], default=None)
 
 
 def folders_are_classes(paths: list[str], labels: Sequence[str | None]) -> bool:

@@ -4,6 +4,7 @@ import hashlib
 import os
 import warnings
 from collections import defaultdict
+from contextlib import suppress
 from itertools import compress
 from operator import attrgetter
 from pathlib import Path
@@ -12,12 +13,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mgce.cluster.neighbours import unit
-from mgce.curate.source import NO_DIGEST, Source, digests_of, folders_are_classes, images_folder, stored_digests
+from mgce.config import resolve
+from mgce.curate.source import folders_are_classes
+from mgce.data.collection import Collection
 from mgce.data.folder import folder_label, list_images
-from mgce.data.labels import labels_of_images, labels_of_vectors
+from mgce.data.labels import labels_of_images, labels_of_vectors, warn_of_twins
+from mgce.data.vectors import read_vectors
 from mgce.data.words import counted, listed, spelt_as
-from mgce.model import MGCE
 from mgce.runs.assignments import unique_keys
+from mgce.runs.fitted import Fitted
+from mgce.runs.key import run_settings
+from mgce.runs.places import NO_DIGEST, Photographs, Place, digest_of, places_of, shown
 from mgce.runs.review_decisions import Decisions, Record
 from mgce.runs.rounds import Round
 
@@ -47,10 +53,9 @@ class Today:
     `source` and `table` replace the run's own. `machine` has the settings that open its model, if a file changed.
     """
 
-    def __init__(
-        self, old: Round, source: str | os.PathLike | None, table: str | os.PathLike | None, machine: dict[str, Any]
-    ) -> None:
-        self.old, self.table = old, _label_table(old, table)
+    def __init__(self, old: Round, source: Place | None, table: Place | None, machine: dict[str, Any]) -> None:
+        self.old = old
+        self.read = ""  # a sentence on where they were read
         self.place: Path | None = None  # the folder or the .npy file, if the run has one
         self.paths: list[str] = old.run.assignments.path.tolist()
         self.files: list[Path] = []
@@ -63,10 +68,21 @@ class Today:
 
         labels = None
         if old.run.manifest["input"] == "vectors":
-            labels = self._find_vectors(source)
+            self.place = _vectors_file(old, source)
+            self.table = _label_table(old, table, self.place)
+            labels = self._read_vectors()
+            seen = self._recognise(machine)
+            if not any(seen):
+                raise ValueError(
+                    f"nothing tells which of the vectors in {self.place} is which image: "
+                    "keep the run's paths in the label table, or else its rows, for this one round"
+                )
         else:
-            self._find_images(source)
-        seen = self._recognise(machine)
+            photographs = self._read_images(source)
+            self.table = _label_table(old, table, self.place)
+            seen = self._recognise(machine)
+            if not photographs.found and 2 * sum(map(bool, seen)) <= len(seen):  # or else they have all been edited
+                raise FileNotFoundError(photographs)
         self.old_rows = np.array([one.row if one else -1 for one in seen])  # [N] each image's row in the old run
         # A label belongs to a path, whichever photograph is under it.
         old_labels = dict(zip(old.decisions.keys, old.decisions.labels, strict=True))
@@ -76,12 +92,17 @@ class Today:
         ]
         kept = [record.get("label", "") for record in records]
         if self.vectors is None:  # an image's label may depend on which earlier image it is
-            labels = self._labels_of_images(images_folder(old.run, source), kept)
+            labels = self._labels_of_images(photographs.folder, kept)
         self.decisions = self._decide(records, self._respelt(labels) if labels else kept)
 
     def from_old_rows(self, values: np.ndarray, fill: Any) -> np.ndarray:
         """From a value per row of the old run to one per image of today."""
         return np.where(self.old_rows >= 0, values[self.old_rows], fill)
+
+    @property
+    def has_new_vectors(self) -> bool:
+        """As from another model, so that the old guesses count for nothing."""
+        return self.vectors is not None and 2 * len(self.changes.get("edited", ())) > len(self.paths)
 
     def to_carry(self) -> dict[str, Any]:
         """For round.json, beside the decisions."""
@@ -93,39 +114,35 @@ class Today:
             for kind, words in CHANGES.items()
             if (paths := self.changes.get(kind))
         ]
-        files = f"Since the last round: {'; '.join(changes)}." if changes else "None was added, deleted or changed."
-        return f"Of {counted(len(self.paths))}, you have decided {self.decisions.by_person.sum():,}. {files}"
+        return f"Since the last round: {'; '.join(changes)}." if changes else "No image was added, deleted or changed."
 
-    def _find_images(self, source: str | os.PathLike | None) -> None:
-        folder = images_folder(self.old.run, source).absolute()
-        if "source" not in self.old.run.manifest:  # it was given a list of files
-            self.paths = [path for path in self.paths if (folder / path).is_file()]
-        elif folder.is_dir():
-            self.place, self.paths = folder, list_images(folder)
-        else:
-            self.paths = []
-        if not self.paths:
-            raise FileNotFoundError(f"the run's images are no longer in {folder}: give --source")
-        self.files = [folder / path for path in self.paths]
-        self.digests = digests_of(self.files)
+    def _read_images(self, source: Place | None) -> Photographs:
+        photographs = Photographs(self.old.run, source)
+        files = dict(zip(self.old.decisions.keys, photographs.files, strict=True))
+        if "source" in self.old.run.manifest and photographs.folder.is_dir():  # and not a list of files
+            self.place = photographs.folder
+            files = {path: self.place / path for path in list_images(self.place)}
+        self.paths = [key.rstrip("\0") for key, file in files.items() if file.is_file()]
+        self.files = [file for file in files.values() if file.is_file()]
+        if not self.files:
+            raise FileNotFoundError(f"the run's photographs are not in {photographs.folder}: give --source")
+        self.digests = list(map(digest_of, self.files))
+        self.read = f"The photographs are read from {shown(photographs.folder)}."
+        return photographs
 
-    def _find_vectors(self, source: str | os.PathLike | None) -> list[str | None] | None:
-        """In the run's file if it has one, or else in the run. Returns their labels, if a table gives them."""
-        run, labels = self.old.run, None
-        is_given = source is not None and not Path(source).expanduser().is_dir()  # a folder only holds their pictures
-        file = Path(str(source) if is_given else run.manifest.get("source", "."))
-        self.vectors = run.embeddings
-        if is_given or file.is_file():
-            found = Source.read(file, self.table)
-            self.place, self.vectors = found.place, unit(np.asarray(found.vectors))
-            were_row_numbers = self.paths == list(map(str, range(len(self.paths))))
-            if self.table or were_row_numbers:  # otherwise the names from an earlier table stay
-                self.paths = found.paths
-            if len(self.paths) != len(self.vectors):
-                raise ValueError(f"{file} now has {len(self.vectors):,} vectors: give --labels, with a row for each")
-            labels = found.labels if self.table else None
-        elif self.table:
+    def _read_vectors(self) -> list[str | None] | None:
+        """From the run's file if it has one, or else from the run. Returns their labels, if a table gives them."""
+        labels, self.vectors = None, self.old.run.embeddings
+        if self.place:
+            self.vectors = unit(read_vectors(self.place))
+            self.read = f"The vectors are read from {shown(self.place)}."
+        if self.table:
             self.paths, labels = labels_of_vectors(self.table, len(self.vectors))
+            warn_of_twins(labels)
+        elif _are_row_numbers(self.paths):  # otherwise the names from an earlier table stay
+            self.paths = list(map(str, range(len(self.vectors))))
+        if len(self.paths) != len(self.vectors):
+            raise ValueError(f"{self.place} now has {len(self.vectors):,} vectors: give --labels, with a row for each")
         self.digests = list(map(_digest, self.vectors))
         return labels
 
@@ -136,12 +153,17 @@ class Today:
         left_today = {row: Seen(key, self.digests[row], {}, -1) for row, key in enumerate(keys)}
         left_earlier = dict(enumerate(self._earlier_images(dict(zip(keys, self.digests, strict=True)))))
         found = _pair_off(left_today, left_earlier, "key", "digest")  # unchanged
-        found |= _pair_off(left_today, left_earlier, "digest")  # moved or renamed
+        if self.vectors is not None and not _are_row_numbers(keys):  # a vector's path says which image it is of
+            found |= _pair_off(left_today, left_earlier, "key")
+        moved = _pair_off(left_today, left_earlier, "digest")  # or renamed
 
         old_rows = {image.key: image.row for image in left_earlier.values() if image.row >= 0}
         overwritten = {row: old_rows[keys[row]] for row in left_today if keys[row] in old_rows}
-        edited = {row: left_today[row] for row in self._same_subject(overwritten, machine)}
-        found |= _pair_off(edited, left_earlier, "key")
+        if self.vectors is None:
+            edited = self._same_subject(overwritten, machine)
+        else:  # a row number says so too, as long as no row has come, gone or moved
+            edited = [] if moved or len(keys) != len(self.old.readable) else list(overwritten)
+        found |= moved | _pair_off({row: left_today[row] for row in edited}, left_earlier, "key")
 
         for row, path in enumerate(self.paths):
             if row not in found:
@@ -164,8 +186,11 @@ class Today:
     def _earlier_images(self, today: dict[str, bytes]) -> list[Seen]:
         """The old run's, and then those that had left before it. One without a stored digest counts as unchanged."""
         run, decisions = self.old.run, self.old.decisions
-        digests = stored_digests(run) if self.vectors is None else list(map(_digest, run.embeddings))
-        rows = zip(decisions.keys, digests or [b""] * len(decisions.keys), decisions.records(), strict=True)
+        if self.vectors is None:
+            digests = [row.tobytes() for row in run.trace.get("digests", ())] or [b""] * len(decisions.keys)
+        else:
+            digests = list(map(_digest, run.embeddings))
+        rows = zip(decisions.keys, digests, decisions.records(), strict=True)
         images = [Seen(key, digest, record, row) for row, (key, digest, record) in enumerate(rows)]
         for gone in self.old.carried.get("absent", []):
             images.append(Seen(gone["path"], bytes.fromhex(gone["digest"]), _in_present_names(gone, decisions), -1))
@@ -175,12 +200,10 @@ class Today:
         """The rows whose file was only turned or given keywords, say: the old run still sorts it as it did."""
         if not old_rows:
             return []
-        model = MGCE.load(self.old.folder, round=self.old.number, **machine | {"verbose": False})
-        model.fitted_.round = None  # as the run sorted it, before the review
-        if self.vectors is None:
-            now = model.predict([self.files[row] for row in old_rows])
-        else:
-            now = model.predict_vectors(self.vectors[list(old_rows)])
+        before_review = Fitted(
+            self.old.run, resolve(run_settings(self.old.run.manifest) | machine | {"verbose": False})
+        )
+        now = before_review.predict(Collection.of(self.files[row] for row in old_rows))
         then = self.old.run.assignments.iloc[list(old_rows.values())].reset_index()
         same = (now.category == then.category) & (now.status != "unreadable") & (then.status != "unreadable")
         return list(compress(old_rows, same))
@@ -266,15 +289,37 @@ def _pair_off(today: dict[int, Seen], earlier: dict[int, Seen], *fields: str) ->
     return found
 
 
-def _label_table(old: Round, given: str | os.PathLike | None) -> Path | None:
+def _vectors_file(old: Round, given: Place | None) -> Path | None:
+    """A place that the run recorded may hold new vectors. A guessed one must hold some of the run's own."""
+    if given is not None and not Path(given).expanduser().is_dir():  # a folder only holds their pictures
+        return Path(given).expanduser().absolute()
+    known = set(map(_digest, old.run.embeddings))
+    for file, is_recorded in places_of(old.run, "source", Path(old.run.manifest.get("source", "."))).items():
+        with suppress(ValueError, OSError):
+            if file.is_file() and (is_recorded or known.intersection(map(_digest, unit(read_vectors(file))))):
+                return file
+    return None
+
+
+def _label_table(old: Round, given: Place | None, source: Path | None) -> Path | None:
+    """The run's own is sought relative to the run, then relative to the `source` of today, then where it was."""
     if given is not None:
         if not (table := Path(given).expanduser().absolute()).is_file():
             raise FileNotFoundError(f"there is no label table at {table}")
         return table
-    if (stored := old.run.manifest.get("labels")) and not Path(stored).is_file():
-        warnings.warn(f"the label table {stored} has gone, so the labels stay as they were", stacklevel=4)
+    if not (stored := old.run.manifest.get("labels")):
         return None
-    return Path(stored) if stored else None
+    places = [place for place, is_recorded in places_of(old.run, "labels", Path(stored)).items() if is_recorded]
+    if source and "source" in old.run.manifest and Path(stored).drive == Path(old.run.manifest["source"]).drive:
+        places.insert(-1, Path(os.path.normpath(source / os.path.relpath(stored, old.run.manifest["source"]))))
+    for place in filter(Path.is_file, places):
+        return place
+    warnings.warn(f"the label table {stored} has gone, so the labels stay as they were", stacklevel=4)
+    return None
+
+
+def _are_row_numbers(paths: list[str]) -> bool:
+    return paths == list(map(str, range(len(paths))))
 
 
 def _in_present_names(gone: Record, decisions: Decisions) -> Record:

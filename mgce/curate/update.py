@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import shutil
 from collections import Counter
 from dataclasses import replace
@@ -21,10 +20,10 @@ from mgce.machine.progress import say
 from mgce.model import MGCE
 from mgce.runs.folder import Run, is_finished
 from mgce.runs.key import IMAGES, MACHINE, run_key, run_settings
+from mgce.runs.places import Place, to_record
 from mgce.runs.review_decisions import Decisions
 from mgce.runs.rounds import Round, find_round, history, read_round
 
-Place = str | os.PathLike
 UNFINISHED = ".unfinished"  # in the new round's folder: the fit and its checkpoint, until the round is written
 
 
@@ -58,8 +57,8 @@ def update(run: Place, out: Place, source: Place | None = None, labels: Place | 
     else:
         with old.alone():
             today = Today(old, source, labels, machine | {"backbone": stored["backbone"]})
-            say(today.describe(), config.verbose)
-            afresh = "granularity" in settings or bool(changed - {"epochs", "seed"})
+            say(f"{today.read} {today.describe()}".strip(), config.verbose)
+            afresh = "granularity" in settings or bool(changed - {"epochs", "seed"}) or today.has_new_vectors
             _make_round(today, config, afresh, out)
 
     shutil.rmtree(out / UNFINISHED, ignore_errors=True)
@@ -94,8 +93,7 @@ def _make_round(today: Today, config: Config, afresh: bool, out: Path) -> None:
 
     run, decisions = bind(model.run_, today, anchors)
     run.manifest["fingerprints"] |= {"images or decisions": key}
-    run.manifest |= {"report": config.report, "labels": today.table and str(today.table)}
-    run.manifest |= {"source": str(today.place)} if today.place else {}
+    run.manifest |= {"report": config.report, "labels": None} | to_record(out, source=today.place, labels=today.table)
     added = Counter(decisions.category[(today.old_rows < 0) & run.readable])
     news = _where_added_went(added) + _what_changed(today, decisions)
     opening = {"said": f"{news} {today.describe()}", "at": added.most_common(1)[0][0] if added else None}

@@ -3,7 +3,8 @@
 
 const TABS = { images: "Images", like: "More like this", questions: "Questions", map: "Map" };
 const TILE = 124, CAPTION = 16, LINE = 36, BATCH = 12, CACHED = 3000;
-const BOUNCE_MS = 200, DOUBLE_CLICK_MS = 600, ENTER_RESTS_MS = 2000;
+const BOUNCE_MS = 200, DOUBLE_CLICK_MS = 600, ENTER_RESTS_MS = 2000, ASK_MS = 2000, SILENCE_MS = 4000;
+const AFTER_RESTART = "If it was restarted, run the notebook's cells again from the top: every action is saved";
 const LOOKED_AT = ["label", "moved", "named", "confirmed"]; // the decisions by which a person has placed that very image
 const KEYS = [
   ["Click, Shift-click, drag", "Select one, a range, a box. Drag a selection onto a category in the list to move it"],
@@ -320,7 +321,7 @@ class Chart {
 }
 
 class Bench {
-  shortcuts = {}; pending = false; shown = 0; lastKey = {}; lastPick = {}; enterRestsUntil = 0;
+  shortcuts = {}; pending = false; shown = 0; lastKey = {}; lastPick = {}; enterRestsUntil = 0; timers = [];
 
   constructor(model, parent) {
     this.kernel = connect(model, news => this.hear(news));
@@ -359,7 +360,7 @@ class Bench {
 
   /** The kernel's answer; after a while without one, a word on why. */
   async request(type, content) {
-    const late = setTimeout(() => this.say("waiting for the kernel. If it was restarted, run this cell again: every action is saved", true), 4000);
+    const late = setTimeout(() => this.say(`waiting for the kernel. ${AFTER_RESTART}`, true), SILENCE_MS);
     const answer = await this.kernel.ask(type, content);
     clearTimeout(late);
     return answer;
@@ -409,10 +410,23 @@ class Bench {
     if (finished) await this.show(error || at === null ? { tab: this.view.tab } : { tab: "images", category: at, junk: false });
     if (finished || error) return error && this.say(error, true);
     const percent = /(\d+)%/.exec(progress);
+    if (this.state.progress && this.busy.hidden) this.say(this.state.said); // the kernel was only busy
+    this.watch(progress);
     this.state.progress = progress;
     this.busy.hidden = !progress;
     this.busy.replaceChildren(h("progress", percent ? { max: 100, value: percent[1] } : {}), `Next round · ${progress}`);
     this.drawHeader();
+  }
+
+  /** A kernel that is restarted says no goodbye. So a round that has fallen silent is asked whether it still runs. */
+  watch(running) {
+    this.timers.forEach(clearTimeout);
+    const ask = () => this.kernel.ask("progress").then(news => this.hear(news), () => {});
+    const giveUp = () => {
+      this.busy.hidden = true;
+      this.say(`the round has stopped, unless the kernel is only busy. ${AFTER_RESTART}. Then press Next round`, true);
+    };
+    this.timers = running ? [setTimeout(ask, ASK_MS), setTimeout(giveUp, ASK_MS + SILENCE_MS)] : [];
   }
 
   say(text, isError) {
@@ -652,6 +666,7 @@ class Bench {
   }
 
   close() {
+    this.watch(false);
     this.kernel.close();
     this.pictures.forget();
     this.grid.watcher.disconnect();

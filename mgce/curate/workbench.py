@@ -19,10 +19,11 @@ import traitlets
 
 from mgce.curate.questions import Question
 from mgce.curate.review import Review
-from mgce.curate.source import images_folder
-from mgce.curate.update import is_free, update
+from mgce.curate.update import UNFINISHED, is_free, update
 from mgce.data.words import as_text, spelt_as
 from mgce.machine.progress import WATCHER
+from mgce.runs.folder import REPORT
+from mgce.runs.places import Photographs, Place, shown
 from mgce.runs.rounds import next_round
 from mgce.viz.thumbnails import thumbnail
 
@@ -42,11 +43,7 @@ class Workbench(anywidget.AnyWidget):
     opening = traitlets.Dict().tag(sync=True)  # the first view, shown even while the kernel is busy with other cells
 
     def __init__(
-        self,
-        run: Review | str | os.PathLike,
-        source: str | os.PathLike | None = None,
-        round: int | None = None,
-        **settings: Any,
+        self, run: Review | Place, source: Place | None = None, round: int | None = None, **settings: Any
     ) -> None:
         review = run if isinstance(run, Review) else Review.open(run, source, round)
         if review.round.journal.file is None:
@@ -63,10 +60,16 @@ class Workbench(anywidget.AnyWidget):
 
     def _open(self, review: Review) -> None:
         self.review, self._skipped = review, set[str]()
+        self._photographs = Photographs(review.run, review.source)
         self._places: np.ndarray | None = None
         self._questions: list[Question] = []  # the first is on show
         last_time = review.said and f"Last time: {review.said}"
         self._said = last_time or review.round.carried.get("said", "Every action is saved at once.")
+        self._said += f" {self._photographs}"
+        if (review.folder / REPORT).exists():
+            self._said += f" This round's report is {shown(review.folder / REPORT)}."
+        if (_next_folder(review) / UNFINISHED).is_dir():
+            self._said += " The next round was begun, and has not finished: Next round takes it up."
 
     def _receive(self, message: Message) -> None:
         """Slow answers come from other threads, so that no action waits for a picture."""
@@ -122,12 +125,12 @@ class Workbench(anywidget.AnyWidget):
         return self._state(view)
 
     def _on_pictures(self, message: Message) -> Message:
-        review, side = self.review, ORIGINAL if message.get("large") else THUMBNAIL
-        paths = review.run.assignments.path.iloc[message["rows"]].tolist()
-        if review.run.manifest["input"] == "vectors" and not review.source:
-            return {"paths": paths, "buffers": [b""] * len(paths)}
-        folder = images_folder(review.run, review.source)
-        return {"paths": paths, "buffers": [_jpeg(folder / path, side) for path in paths]}
+        found, side = self._photographs, ORIGINAL if message.get("large") else THUMBNAIL
+        paths = [found.paths[row] for row in message["rows"]]
+        return {"paths": paths, "buffers": [_jpeg(found.folder / path, side) if found.found else b"" for path in paths]}
+
+    def _on_progress(self, _: Message) -> Message:
+        return {"progress": self._progress}
 
     def _on_map(self, _: Message) -> Message:
         review, places = self.review, self._places

@@ -3,6 +3,7 @@
 import json
 import os
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -14,6 +15,7 @@ from mgce.evaluation.inputs import Folder, RunLike, open_run
 from mgce.evaluation.output import clear_folder, write_all
 from mgce.evaluation.plots import MISTAKES, plot_classes, plot_confusion, plot_mistakes, plot_old_and_new
 from mgce.evaluation.truth import Truth
+from mgce.runs.rounds import history, number_of
 from mgce.viz.style import Plot
 
 SCORES = "evaluation.json"
@@ -46,6 +48,10 @@ def evaluate(
     else:
         finished, images = open_run(run)
         evaluation = evaluate_run(finished, truth, images=images, data=data, hierarchy=hierarchy)
+        if finished.folder and len(history(finished.folder)) > 1:
+            number = number_of(finished)
+            evaluation = replace(evaluation, setting=f"{evaluation.setting} · round {number}")
+            evaluation.scores["round"] = number
     if out is not None:
         folder = clear_folder(out, SCORES, [*TABLES, "hierarchy"], PLOTS, inputs=[run, truth, hierarchy])
         (folder / SCORES).write_text(json.dumps(evaluation.scores, indent=2) + "\n")

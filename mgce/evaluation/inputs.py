@@ -13,7 +13,10 @@ from mgce.data.embedded import EMBEDDED
 from mgce.data.hierarchy import hierarchy_of, read_hierarchy
 from mgce.data.images import ImageLike
 from mgce.data.tables import Table
+from mgce.machine.progress import say
 from mgce.runs.folder import Run
+from mgce.runs.places import Photographs, shown
+from mgce.runs.rounds import history, number_of
 
 if TYPE_CHECKING:
     from mgce.model import MGCE
@@ -23,12 +26,19 @@ RunLike: TypeAlias = "MGCE | Folder"
 
 
 def open_run(run: RunLike) -> tuple[Run, Sequence[ImageLike]]:
-    """The finished run, and its images if a model holds them."""
+    """The finished run, and its images if a model holds them. Of a collection, it is the very round that is given."""
+    images: Sequence[ImageLike] = ()
     if not isinstance(run, str | os.PathLike):
-        return run.run_, run._images
-    if not (folder := Path(run).expanduser()).exists():
+        finished, images = run.run_, run._images
+    elif (folder := Path(run).expanduser()).exists():
+        finished = Run.read(folder)
+    else:
         raise FileNotFoundError(f"there is nothing at {folder}")
-    return Run.read(folder), ()
+    if finished.folder and len(rounds := history(finished.folder)) > 1:
+        latest = max(rounds)
+        this = f"{shown(finished.folder)} is scored: round {number_of(finished)}, as the model left it"
+        say(f"{this}. The latest is round {latest}, in {shown(rounds[latest])}.", True)
+    return finished, images
 
 
 def find_levels(run: Run, labels: pd.Series, hierarchy: Table | None) -> pd.DataFrame:
@@ -48,20 +58,28 @@ def pictures_of_run(run: Run, images: Sequence[ImageLike], data: Folder | None) 
         return {}
     if images and not data:
         return dict(zip(run.assignments.path, images, strict=True))
-    return find_pictures(run.assignments.path, benchmark_of(run, data), data, run.manifest.get("source"))
+    if dataset := benchmark_of(run, data):
+        return dict(zip(dataset.paths, dataset.images, strict=True))
+    photographs = Photographs(run, data and _folder(data))
+    if not photographs.found:
+        return {}
+    photographs.say_if_moved(verbose=not data)
+    return {path: file for path, file in zip(run.assignments.path, photographs.files, strict=True) if file.is_file()}
 
 
-def find_pictures(
-    paths: Iterable[str], dataset: Dataset | None, data: Folder | None, source: str | None = None
-) -> dict[str, ImageLike]:
-    """By path, the images that `dataset` has, and those that lie in the folder `data`, or else in `source`."""
-    folder = Path(data or source or ".").expanduser()
-    if data and not folder.is_dir():
-        raise NotADirectoryError(f"there is no folder at {data}")
+def find_pictures(paths: Iterable[str], dataset: Dataset | None, data: Folder | None) -> dict[str, ImageLike]:
+    """By path, the images that `dataset` has, and those that lie in the folder `data`."""
+    folder = _folder(data or ".")
     files: dict[str, ImageLike] = {path: folder / path for path in paths if (folder / path).is_file()}
     if dataset:
         files.update(zip(dataset.paths, dataset.images, strict=True))
     return files
+
+
+def _folder(data: Folder) -> Path:
+    if not (folder := Path(data).expanduser()).is_dir():
+        raise NotADirectoryError(f"there is no folder at {data}")
+    return folder
 
 
 def benchmark_of(run: Run, data: Folder | None) -> Dataset | None:

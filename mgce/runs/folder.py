@@ -61,6 +61,7 @@ class Run:
     tensors: dict[str, Tensor]  # model.safetensors...
     names: dict[str, list[str]]  # ...and its header: the `known` and the `new` categories
     held_out: pd.DataFrame | None = None  # test.csv: predict()'s columns for a benchmark's test images, and `label`
+    folder: Path | None = None  # where it was read from, or first saved
 
     @property
     def truth(self) -> list[str] | None:
@@ -106,7 +107,9 @@ class Run:
             held_out = read_assignments(folder / HELD_OUT) if (folder / HELD_OUT).exists() else None
         except (ValueError, KeyError, EOFError, BadZipFile) as error:
             raise ValueError(f"a file of the run in {folder} is damaged: {error}") from error
-        return cls(manifest, assignments, metrics, history, trace, embeddings, tensors, names, held_out)
+        return cls(
+            manifest, assignments, metrics, history, trace, embeddings, tensors, names, held_out, folder.resolve()
+        )
 
 
 def make_manifest(

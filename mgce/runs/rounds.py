@@ -19,6 +19,7 @@ from filelock import Timeout
 from mgce.machine.locks import lock
 from mgce.machine.progress import say
 from mgce.runs.folder import Run, is_finished, read_manifest, write_json
+from mgce.runs.places import Place, path_from, shown
 from mgce.runs.review_decisions import Decisions, before_any_review
 from mgce.runs.review_journal import JOURNAL, Entry, Journal, lines_of
 
@@ -60,7 +61,7 @@ class Round:
         """A model or a review in memory stays on its round, while the collection may go on elsewhere."""
         if next_round(self.folder):
             number, latest = max(history(self.folder).items())
-            say(f"This is round {self.number}. The latest is round {number}, in {_shown(latest)}.", verbose)
+            say(f"This is round {self.number}. The latest is round {number}, in {shown(latest)}.", verbose)
 
     def record(self, entry: Entry) -> None:
         """Write an action to the journal, and only then let it take effect. Call it inside `alone`."""
@@ -88,14 +89,14 @@ class Round:
     def lead_to(self, folder: Path, carried: dict[str, Any]) -> None:
         """Make `folder` the next round, from the moment that it is finished."""
         previous = {
-            "folder": _path_from(folder, self.folder),
+            "folder": path_from(folder, self.folder),
             "run": self.run.manifest["fingerprints"],
             "journal": _journal_digests(self.folder)[-1],
         }
         head = {"format_version": ROUND_FORMAT, "round": self.number + 1, "previous": previous}
         write_json(folder / ROUND, head | carried)
         if os.access(self.folder, os.W_OK):
-            write_json(self.folder / NEXT, {"folder": _path_from(self.folder, folder)})
+            write_json(self.folder / NEXT, {"folder": path_from(self.folder, folder)})
         else:
             warnings.warn(f"{self.folder} is read-only, so it cannot point to {folder}: go on from there", stacklevel=1)
 
@@ -115,14 +116,14 @@ class Round:
                 theirs.append(*lacking)
 
 
-def find_round(path: str | os.PathLike, number: int | None = None, verbose: bool = True) -> Path:
+def find_round(path: Place, number: int | None = None, verbose: bool = True) -> Path:
     """The latest round of the collection that `path` belongs to, or the one of that number."""
     given = Path(path).expanduser().resolve()
     rounds = history(given)
     if number is None:
         number = max(rounds)
         if rounds[number] != given:
-            say(f"{_shown(given)} leads to its latest round: round {number}, in {_shown(rounds[number])}.", verbose)
+            say(f"{shown(given)} leads to its latest round: round {number}, in {shown(rounds[number])}.", verbose)
     elif number not in rounds:
         raise ValueError(f"{path} has no round {number}: its rounds are {', '.join(map(str, rounds))}")
     return rounds[number]
@@ -150,21 +151,27 @@ def history(folder: Path) -> dict[int, Path]:
 
 
 def next_round(folder: Path) -> Path | None:
-    """The one that next.json names. If there is no such file, or the round was renamed, it is sought beside `folder`.
+    """The one that next.json names or, if it was renamed, one beside `folder` that was made from this round.
 
-    Of several that were made from this round, the one that holds the most of its review wins, and then the newest.
+    Without next.json none follows, or a backup of a round that was taken back would. But a read-only folder cannot
+    have that file, and 0.1.0 wrote none. Of several, the one that holds the most of the review wins, then the newest.
     """
     if (named := _named_as_next(folder)) and _follows(named, folder):
         return named
+    may_be_any = named or not os.access(folder, os.W_OK)
     rank = {}
     for file in folder.parent.glob(f"*/{ROUND}"):
         other = file.parent
         with suppress(ValueError, OSError):  # it may be damaged, and another collection's
-            if _previous_round(other) == folder:
+            if (may_be_any or _is_of_0_1(folder, other)) and _previous_round(other) == folder:
                 actions_held = _journal_digests(folder).index(_head(other)["previous"]["journal"])
                 last_written = other / JOURNAL if (other / JOURNAL).exists() else file
                 rank[other] = actions_held, last_written.stat().st_mtime
     return max(rank, key=lambda other: rank[other], default=None)
+
+
+def number_of(run: Run) -> int:
+    return _head(run.folder)["round"] if run.folder else 1
 
 
 def read_round(folder: Path) -> dict[str, Any]:
@@ -179,6 +186,10 @@ def _previous_round(folder: Path) -> Path | None:
     previous = _head(folder)["previous"]
     earlier = (folder.parent / previous["folder"]).resolve() if previous else None
     return earlier if earlier and _follows(folder, earlier) else None
+
+
+def _is_of_0_1(*folders: Path) -> bool:
+    return all((read_manifest(folder) or {}).get("versions", {}).get("mgce") == "0.1.0" for folder in folders)
 
 
 def _named_as_next(folder: Path) -> Path | None:
@@ -215,15 +226,6 @@ def _journal_digests(folder: Path) -> list[str]:
         digest.update(line)
         digests.append(digest.hexdigest()[:16])
     return digests
-
-
-def _path_from(start: Path, folder: Path) -> str:
-    same_drive = start.drive == folder.drive
-    return Path(os.path.relpath(folder, start.parent) if same_drive else folder).as_posix()
-
-
-def _shown(folder: Path) -> Path:
-    return folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
 
 
 def _read_json(file: Path) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import shutil
 import pandas as pd
 import pytest
 
-from mgce import MGCE, Review, update
+from mgce import MGCE, Review, Workbench, evaluate, update
 from mgce.cli import main
 from mgce.runs import rounds
 
@@ -138,3 +138,27 @@ def test_a_sorted_table_is_joined_by_path(blobs, edit):
     table.replace("c3", "c33").to_csv(file, index=False)
     with pytest.raises(ValueError, match="has lost the path 'c3'"):
         Review.open(blobs)
+
+
+def test_a_backup_of_a_round_that_was_taken_back_does_not_follow(blobs):
+    update(blobs, second := blobs.with_name("second"), **QUIET)
+    backup = shutil.copytree(second, blobs.with_name("backup"))
+    assert Review.open(blobs).folder == second
+    shutil.rmtree(second)
+    (blobs / "next.json").unlink()
+    Review.open(blobs).junk("c0")
+    assert rounds.history(blobs) == {1: blobs}
+    assert Review.open(backup).round.number == 2
+
+
+def test_evaluate_and_the_report_say_which_round_they_are_of(blobs, blob_vectors, tmp_path, capsys):
+    truth = [{"a": "ant", "b": "bee"}.get(path[0], path[0]) for path in blob_vectors[2]]
+    assert "round" not in evaluate(blobs, truth).scores
+    assert not capsys.readouterr().out
+    update(blobs, second := blobs.with_name("second"), **QUIET | {"report": True})
+    for number, run in enumerate((blobs, second), 1):
+        found = evaluate(run, truth)
+        assert (found["round"], found.setting.endswith(f"round {number}")) == (number, True)
+        assert f"round {number}, as the model left it. The latest is round 2, in {second}" in capsys.readouterr().out
+    assert "This is round 2," in (second / "report.html").read_text()
+    assert f"report is {second / 'report.html'}" in Workbench(blobs).opening["said"]
