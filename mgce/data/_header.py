@@ -69,8 +69,8 @@ def guessed_header(
 def _places(where: str, cells: list[str], columns: Sequence[str]) -> dict[str, int]:
     """The place of each of `columns` that this row names."""
     places: dict[str, int] = {}
-    free = {place: _word(cell) for place, cell in enumerate(cells)}
-    choices = [(column, {_word(column)}) for column in columns]
+    free = {place: letters(cell) for place, cell in enumerate(cells)}
+    choices = [(column, {letters(column)}) for column in columns]
     choices += [(column, names) for column in columns for names in OTHER_NAMES.get(column, [])]
     for column, names in choices:
         found = {f"{cells[place]} (column {place + 1})": place for place, word in free.items() if word in names}
@@ -88,5 +88,5 @@ def _only(where: str, column: str, candidates: dict[str, int]) -> int:
     return next(iter(candidates.values()))
 
 
-def _word(header: str) -> str:
+def letters(header: str) -> str:
     return re.sub(r"[\W_]", "", header.casefold())

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from mgce.data.collection import MAX_IMAGES
 from mgce.data.images import is_image_file
+from mgce.data.labels import warn_of_twins
 from mgce.data.names import some, warn_of_placeholders
 
 UNLABELLED = {"unlabelled", "unlabeled"}
@@ -98,6 +99,7 @@ def check_layout(paths: list[str]) -> None:
     elif len(nested) == len(inner) and 2 * sum(n > 1 for n in repeated.values()) > len(repeated):
         warnings.warn(f"the classes are {some(nested)}, which hold the same subfolders: {advice}", stacklevel=2)
     warn_of_placeholders(inner, "name the folder unlabelled")
+    warn_of_twins(inner)
 
 
 def _unlabelled_folder(path: str) -> str | None:

@@ -50,14 +50,25 @@ def labels_of_vectors(table: Table, n_vectors: int) -> tuple[list[str], list[str
     return [path or str(i) for i, path in enumerate(rows.path)], [label or None for label in rows.label]
 
 
+def spelt_alike(names: Sequence[str | None], known: Sequence[str] = ()) -> list[str | None]:
+    """macOS stores an accent apart from its letter. Names that differ only so are one, spelt as in `known`."""
+    spelling = {normalize("NFC", name): name for name in [*names, *known] if name}
+    return [name and spelling[normalize("NFC", name)] for name in names]
+
+
+def as_whole_number(name: str) -> str:
+    """1.0 is 1, as pandas writes it in a column with gaps."""
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", name)
+
+
 def warn_of_twins(labels: Iterable[str | None]) -> None:
     """Labels are kept as typed, so two spellings of one name are two classes."""
     spellings: dict[str, str] = {}
     for label in sorted({normalize("NFC", label) for label in set(labels) if label}):
-        spelling = re.sub(r"^(\d+)[.,]0+$", r"\1", " ".join(plain(label).split()))
+        spelling = as_whole_number(" ".join(plain(label).split()))
         if (twin := spellings.setdefault(spelling, label)) != label:
             warnings.warn(
-                f"{twin!r} and {label!r} are taken as two classes: spell them alike to join them", stacklevel=2
+                f"{twin!r} and {label!r} are taken as two classes: spell them alike to join them", stacklevel=1
             )
 
 

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 from unicodedata import normalize
 
 import pandas as pd
@@ -16,14 +17,19 @@ from mgce.data.tables import Table, name_of, read_table
 
 
 def read_image_table(
-    table: Table, folder: Path | None, paths: Sequence[str], needs: Sequence[str], optional: Sequence[str] = ()
+    table: Table,
+    folder: Path | None,
+    paths: Sequence[str],
+    needs: Sequence[str],
+    optional: Sequence[str] = (),
+    **more: Any,
 ) -> pd.DataFrame:
     """read_table() of `path` and these columns, with a column `image`: the place in `paths` that the row names.
 
     `paths` start from `folder`, if there is one. A row that names no image, or could name two, is an error.
     """
     finder = _Finder(folder, paths)
-    rows = read_table(table, ["path", *needs], [*optional, "relative_path"], is_path=finder.is_path)
+    rows = read_table(table, ["path", *needs], [*optional, "relative_path"], is_path=finder.is_path, **more)
     typed = list(map(_joined, rows.pop("relative_path"), rows.path)) if "relative_path" in rows else list(rows.path)
     beside = Path() if isinstance(table, pd.DataFrame) else Path(table).expanduser().parent
     images = []

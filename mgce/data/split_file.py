@@ -1,6 +1,7 @@
 """A split as a table, with a row per image, so that another program can train and be scored on the same one."""
 
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -8,12 +9,24 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 
+from mgce.data._header import letters
 from mgce.data.dataset import Dataset
+from mgce.data.labels import as_whole_number, spelt_alike, warn_of_twins
 from mgce.data.matching import read_image_table
-from mgce.data.names import meant
+from mgce.data.names import meant, warn_of_placeholders
 from mgce.data.tables import Table, name_of, write_table
 
 FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": False}
+# What people call the images that are held out, those that train, and a column that names each image's part.
+_HELD, _TRAINS, _PART = (
+    re.compile(rf"(is|in|(used?)?(for|in)?)(?:{words})(set|data|split|images?|img|flag|mask|only|name)?")
+    for words in (
+        "h[eo]ld(out|back)?(test)?|test(ing)?|val(id(ation)?)?|eval(uation)?|dev",
+        "train(ing)?(val)?",
+        "(data|traintest|trainval(test)?)?split|(sub|data)?set|part(ition)?|fold|phase|stage|usage|mode",
+    )
+)
+HELD_OUT_COLUMNS = re.compile("|".join(kind.pattern for kind in (_HELD, _TRAINS, _PART)))
 
 
 def split_table(data: Dataset) -> pd.DataFrame:
@@ -46,14 +59,33 @@ def write_split(data: Dataset, file: str | os.PathLike) -> None:
 
 def read_flags(table: Table, column: pd.Series) -> pd.Series:
     """A column of read_table(), as bool."""
-    flags = column.str.lower().map(FLAGS)
+    flags = column.map(lambda cell: FLAGS.get(as_whole_number(cell.lower())))
     _refuse(table, column, flags.isna(), f"is neither true nor false, as {column.name} must be")
     return flags.astype(bool)
 
 
+def read_held_out(table: Table, rows: pd.DataFrame) -> pd.Series:
+    """Whether any of the HELD_OUT_COLUMNS keeps a row out of training: held_out, is_test, is_train, split and so on."""
+    held = pd.Series(False, rows.index)
+    for name, column in rows.items():
+        if _HELD.fullmatch(header := letters(str(name))):
+            held |= read_flags(table, column)
+        elif _TRAINS.fullmatch(header):
+            held |= ~read_flags(table, column)
+        elif _PART.fullmatch(header):
+            parts = column.map(letters).astype(str)
+            is_held, trains = parts.str.fullmatch(_HELD), parts.str.fullmatch("train(ing|val)?|(train)?(un)?labell?ed")
+            if "split" in header or is_held.any() or trains.any():  # else the stage may well be a larva's
+                _refuse(
+                    table, column, ~is_held & ~trains & (column != ""), f"is neither train nor test, as {name} must be"
+                )
+            held |= is_held
+    return held
+
+
 def apply_split(data: Dataset, table: Table) -> Dataset:
     """The images of `data` that the table lists, labelled and held out as it says. Its `truth` wins over data's."""
-    rows = read_image_table(table, data.root, data.paths, ["label"], ["truth", "is_old", "held_out"])
+    rows = read_image_table(table, data.root, data.paths, ["label"], ["truth", "is_old"], others=HELD_OUT_COLUMNS)
     _refuse(table, rows.path, rows.image.duplicated(), "has a row already")
     rows = rows.sort_values("image")
     data = data.subset(rows.image)
@@ -61,6 +93,7 @@ def apply_split(data: Dataset, table: Table) -> Dataset:
         _refuse(table, rows.path, rows.truth == "", "has no truth")
         data = _with_truth(data, rows.truth)
     _refuse(table, rows.path, data.truth < 0, "is in no class's folder: give the table a column truth")
+    warn_of_twins(data.classes)
 
     labelled = (rows.label != "").to_numpy()
     number = _numbers(rows.label, data.classes)
@@ -69,7 +102,7 @@ def apply_split(data: Dataset, table: Table) -> Dataset:
     if "is_old" in rows:
         wrong = read_flags(table, rows.is_old) != data.is_old
         _refuse(table, rows.path, wrong, "has the wrong is_old: a class is old if one of its images has a label")
-    held = read_flags(table, rows.held_out).to_numpy() if "held_out" in rows else np.zeros(len(rows), bool)
+    held = read_held_out(table, rows).to_numpy()
     _refuse(table, rows.path, held & labelled, "is held out, so it can have no label")
     if (held | labelled).all():
         raise ValueError(f"{name_of(table)} leaves no image unlabelled, so there is nothing to discover")
@@ -78,7 +111,8 @@ def apply_split(data: Dataset, table: Table) -> Dataset:
 
 def _with_truth(data: Dataset, names: pd.Series) -> Dataset:
     if (_numbers(names, data.classes) < 0).any():
-        data = replace(data, classes=sorted(set(names)))
+        data = replace(data, classes=sorted(set(filter(None, spelt_alike(list(names))))))
+        warn_of_placeholders(data.classes, "leave its rows out")
     return replace(data, truth=_numbers(names, data.classes))
 
 

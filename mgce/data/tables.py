@@ -16,7 +16,7 @@ from zipfile import BadZipFile, ZipFile
 import pandas as pd
 from bs4 import UnicodeDammit
 
-from mgce.data._header import TOP_ROWS, Header, guessed_header, named_header
+from mgce.data._header import TOP_ROWS, Header, guessed_header, letters, named_header
 from mgce.data._workbooks import Doubtful, visible_sheets
 from mgce.data.collection import MAX_IMAGES
 from mgce.data.names import NO_LABEL, number_as_text
@@ -41,7 +41,7 @@ def read_table(
     needs: Sequence[str],
     optional: Sequence[str] = (),
     *,
-    others: bool = False,
+    others: bool | re.Pattern[str] = False,
     blank_rows: bool = False,
     exact: bool = False,
     is_path: Callable[[str], bool] | None = None,
@@ -51,7 +51,7 @@ def read_table(
     Args:
         needs: the columns that it must have, under these names or the usual others.
         optional: the columns that are read if it has them.
-        others: read the remaining columns too, under their own headers.
+        others: read the remaining columns too, under their own headers; or those whose letters fit this pattern.
         blank_rows: keep them.
         exact: the table is one of ours, so it is UTF-8, and a space around a name belongs to the name.
         is_path: says whether a cell names an image. With it, the columns are found whatever their headers.
@@ -60,6 +60,8 @@ def read_table(
     try:
         sheet, header = _find_header(where, _sheets(table, exact), needs, optional, is_path)
         remaining = header.other_places() if others else {}
+        if isinstance(others, re.Pattern):
+            remaining = {name: place for name, place in remaining.items() if others.fullmatch(letters(name))}
         places = header.places | {unguard(name): place for name, place in remaining.items()}
         rows = _without_open_quotes(where, sheet, header, is_path) if sheet.separator else sheet.rows
         body = dict(_body(where, header, rows, places, exact))

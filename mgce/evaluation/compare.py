@@ -15,10 +15,11 @@ from mgce.evaluation.inputs import Folder, RunLike, open_run, pictures_of_run
 from mgce.evaluation.output import clear_folder, write_all
 from mgce.evaluation.truth import Truth
 from mgce.metrics import matched
+from mgce.runs.assignments import unique_keys
 from mgce.runs.caption import describe_setting
 from mgce.runs.folder import Run
 from mgce.viz.sheets import sheet
-from mgce.viz.style import FAINT, INK, NEW, OLD, Plot, canvas, caption, short, styled
+from mgce.viz.style import FAINT, INK, NEW, OLD, Plot, canvas, caption, short_names, styled
 
 SUMMARY = "comparison.txt"
 TABLES, PLOTS = ("settings", "scores", "classes", "moved"), ("curves", "classes", "moved")
@@ -64,6 +65,7 @@ class Comparison:
         if self.classes is None:
             raise ValueError("these runs do not hold their images' true classes: give compare() a truth")
         first, *later = self.histories
+        short = short_names(self.classes.label)
         figure, axes = canvas(4.2 * len(later) + 0.6, len(later), squeeze=False)
         for ax, name in zip(axes.flat, later, strict=True):
             own = self.classes[self.classes.run == name]
@@ -72,7 +74,7 @@ class Comparison:
             bars = ax.barh(range(len(shown)), 100 * shown.gain, color=[OLD if old else NEW for old in shown.old])
             ax.bar_label(bars, [f"{row.before:.0%} → {row.after:.0%}" for row in shown.itertuples()], padding=3, size=8)
             ax.axvline(0, color=INK, linewidth=0.8)
-            ax.set_yticks(range(len(shown)), map(short, shown.label))
+            ax.set_yticks(range(len(shown)), shown.label.map(short))
             ax.set_title(f"From {first} to {name}: {len(won)} of {len(own)} classes won and {len(lost)} lost")
             ax.set(xlabel="largest changes in accuracy, in points (blue is old, orange is new)", xmargin=0.15)
             ax.use_sticky_edges = False
@@ -86,13 +88,13 @@ class Comparison:
             raise ValueError("the runs' images are not at hand: give compare() their folder as data")
         moved = self.moved[self.moved.path.isin(self.pictures.keys())]
         moves = sorted(moved.groupby(["run", "before", "after"]), key=lambda move: -len(move[1]))[:MOST_MOVES]
-        rows = max(len(moves), 1)
+        rows, short = max(len(moves), 1), short_names({*moved.before, *moved.after}, 32)
         figure, axes = canvas(0.9 + 1.1 * rows, rows, squeeze=False)
         axes[0, 0].set_axis_off()
         for ax, ((name, before, after), images) in zip(axes.flat, moves, strict=False):
             shown = images[:COLUMNS]
             sheet(ax, [self.pictures[path] for path in shown.path], list(shown.change.map(CHANGE_COLOURS)), COLUMNS)
-            source, target = (short(category, 32) or "no category" for category in (before, after))
+            source, target = (short[category] or "no category" for category in (before, after))
             title = f"{len(images)} images: {source} ({self.scores.run[0]}) → {target} ({name})"
             ax.set_title(title + ("; the same name, but other company" if before == after else ""), fontsize=9, pad=3)
         borders = "" if self.classes is None else "; a green border is won, a red one lost"
@@ -182,18 +184,22 @@ def _classes(errors: dict[str, Evaluation], first: str, name: str) -> pd.DataFra
 
 def _moved(runs: dict[str, Run], errors: dict[str, Evaluation], first: str, name: str) -> pd.DataFrame:
     """The images, unlabelled in both runs, that lie outside the best matching of one's categories with the other's."""
-    unlabelled = "status not in ('labelled', 'unreadable')"
-    before, after = (runs[run].assignments.query(unlabelled)[["path", "category"]] for run in (first, name))
-    both = before.rename(columns={"category": "before"}).merge(after.rename(columns={"category": "after"}))
+    before, after = (_unlabelled(runs[run], errors.get(run)) for run in (first, name))
+    both = before.merge(after, on=["key", "path"], suffixes=("_before", ""))
+    both = both.rename(columns={"category_before": "before", "category": "after"})
     if both.empty:
         raise ValueError(f"{first} and {name} share no unlabelled image, by its path, so they cannot be compared")
     placed = (both.before != "") & (both.after != "")
     stayed = both.before == both.after  # an outlier stays only if it is one in both runs
-    stayed[placed] = matched(both.before[placed].to_numpy(str), both.after[placed].to_numpy(str))
-    moved = both[~stayed].assign(run=name, label="", change="")
+    stayed[placed] = matched(both.before[placed], pd.factorize(both.after[placed])[0], stayed[placed])
+    was_right, is_right = both.outcome_before == "right", both.outcome == "right"
+    both["change"] = np.select([is_right & ~was_right, was_right & ~is_right], ["won", "lost"], "")
+    return both[~stayed].assign(run=name)[["run", "path", "label", "before", "after", "change"]]
+
+
+def _unlabelled(run: Run, errors: Evaluation | None) -> pd.DataFrame:
+    """Its unlabelled images, with their class and outcome where known. `key` tells apart those that share a path."""
+    table = run.assignments.assign(key=unique_keys(run.assignments.path), label="", outcome="")
     if errors:
-        was, now = (errors[run].images.drop_duplicates("path").set_index("path") for run in (first, name))
-        was_right, is_right = (moved.path.map(images.outcome) == "right" for images in (was, now))
-        moved["label"] = moved.path.map(now.label).fillna("")
-        moved["change"] = np.select([is_right & ~was_right, was_right & ~is_right], ["won", "lost"], "")
-    return moved[["run", "path", "label", "before", "after", "change"]]
+        table.loc[errors.rows, ["label", "outcome"]] = errors.images[["label", "outcome"]].to_numpy()
+    return table.query("status not in ('labelled', 'unreadable')")

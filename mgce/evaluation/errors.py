@@ -37,7 +37,8 @@ class Evaluation:
     held_out: pd.DataFrame | None  # as `images`, for the test images
     pictures: dict[str, ImageLike] = field(default_factory=dict)  # by path, the images that are at hand
     setting: str = ""  # for captions
-    # Only a run has these two:
+    # Only a run has these three:
+    rows: Sequence[int] = ()  # the place of each of `images` in the run's assignments
     concepts: dict[str, np.ndarray] = field(default_factory=dict)  # each expert's [epochs + 1, scored images]
     levels: pd.DataFrame = field(default_factory=pd.DataFrame)  # each scored image's class, and its coarser groups
 
@@ -85,11 +86,12 @@ def evaluate_run(
 ) -> Evaluation:
     """`images` are the run's, if they are in memory. `evaluate` describes the other arguments."""
     training, held_out = run_beside_truth(run, truth, data)
-    known, scored = run.names["known"], _is_scored(training).to_numpy()
-    found = _evaluate(training, held_out, known, known + run.names["new"], run.metrics["n_categories"])
+    scored = np.flatnonzero(_is_scored(training))
+    found = _evaluate(training, held_out, run.names["known"], run.metrics["n_categories"])
     return replace(
         found,
         pictures=pictures_of_run(run, images, data),
+        rows=scored.tolist(),
         setting=describe_setting(run),
         concepts={expert: concepts[:, scored] for expert, concepts in concepts_by_expert(run).items()},
         levels=find_levels(run, found.images.label, hierarchy),
@@ -99,8 +101,7 @@ def evaluate_run(
 def evaluate_table(predictions: Table, truth: Truth, *, data: Folder | None = None) -> Evaluation:
     """Any program's clusters, exactly as they stand: none is merged, dropped or named."""
     training, held_out, known = table_beside_truth(predictions, truth)
-    categories = set(training.category) - {""}
-    found = _evaluate(training, held_out, known, known + sorted(categories - set(known)), len(categories))
+    found = _evaluate(training, held_out, known, len(set(training.category) - {""}))
     pictures = find_pictures(training.path, truth if isinstance(truth, Dataset) else None, data)
     setting = f"{_called(predictions, 'clusters')}, scored as it stands against {_called(truth, 'true classes')}"
     return replace(found, pictures=pictures, setting=setting)
@@ -113,20 +114,18 @@ def _called(table: Truth, content: str) -> str:
     return Path(table).name if isinstance(table, Folder) else f"a table of {content}"
 
 
-def _evaluate(
-    training: pd.DataFrame, held_out: pd.DataFrame | None, known: list[str], names: list[str], n_categories: int
-) -> Evaluation:
-    """Both tables have the columns path, category, status and label. `names` numbers the categories."""
-    table = outcomes(training, known, names)
+def _evaluate(training: pd.DataFrame, held_out: pd.DataFrame | None, known: list[str], n_categories: int) -> Evaluation:
+    """Both tables have the columns path, category, status and label."""
+    table = outcomes(training, known)
     if table.empty:
         raise ValueError("the truth names no image that was left unlabelled, so there is nothing to score")
     per_class, (merged, split) = _per_class(table), _merged_and_split(table)
-    clusters = outliers_apart(_numbered(table.category, names))
+    clusters = outliers_apart(_numbered(table.category))
     scores: dict[str, Any] = _accuracy(table)
     scores["nmi"] = float(normalized_mutual_info_score(table.label, clusters))
     scores["ari"] = float(adjusted_rand_score(table.label, clusters))
-    if held_out is not None:  # numbered as for metrics.json, so that a tie in the matching falls the same way
-        held_out = outcomes(held_out, known, [name for name in held_out.category.unique() if name])
+    if held_out is not None:
+        held_out = outcomes(held_out, known)
         scores |= _accuracy(held_out, "test_")
     named = not (table.status == "clustered").any()
     if named:
@@ -149,28 +148,27 @@ def _is_scored(assignments: pd.DataFrame) -> pd.Series:
     return ~assignments.status.isin(["labelled", "unreadable"]) & assignments.label.notna()
 
 
-def _numbered(categories: pd.Series, names: list[str]) -> np.ndarray:
-    """[N] each category's place in `names`, and -1 for an outlier."""
-    return pd.Index(names).get_indexer(categories)
+def _numbered(categories: pd.Series) -> np.ndarray:
+    """[N] a number for each category, and -1 for an outlier."""
+    return pd.factorize(categories.mask(categories == ""))[0]
 
 
-def outcomes(assignments: pd.DataFrame, known: list[str], names: list[str]) -> pd.DataFrame:
-    """The unlabelled rows that have a true `label`, with `old` and `outcome`. `names` numbers the categories.
+def outcomes(assignments: pd.DataFrame, known: list[str]) -> pd.DataFrame:
+    """The unlabelled rows that have a true `label`, with `old` and `outcome`.
 
     An image is right if the Hungarian matching pairs its category with its class, as in the All accuracy.
     """
     table = assignments[_is_scored(assignments)].reset_index(drop=True)
-    clusters = _numbered(table.category, names)
-    right = matched(table.label.to_numpy(str), clusters) if len(table) else np.zeros(0, bool)
+    clusters, old = _numbered(table.category), table.label.isin(known)
     pairs = table[["category", "label"]].merge(_pairs(table), how="left")
     conditions = {  # the first that holds decides. An outlier is in no pair, so its flags are missing
-        "right": right,
+        "right": matched(table.label, clusters, old),
         "outlier": clusters < 0,
         "merged": pairs.shared.eq(True) & pairs.large.eq(True),
         "split": pairs.majority.eq(True),
     }
     outcome = np.select(list(conditions.values()), list(conditions), "stray")
-    return table.assign(old=table.label.isin(known), outcome=outcome)
+    return table.assign(old=old, outcome=outcome)
 
 
 def _pairs(table: pd.DataFrame) -> pd.DataFrame:

@@ -6,9 +6,9 @@ from matplotlib.axes import Axes
 
 from mgce.data.images import ImageLike
 from mgce.evaluation.errors import Evaluation
-from mgce.evaluation.plots import captioned
+from mgce.evaluation.plots import captioned, names_of
 from mgce.viz.sheets import sheet
-from mgce.viz.style import EXPERTS, FAINT, GREY, INK, MARKERS, Plot, canvas, cluster_colours, short, styled
+from mgce.viz.style import EXPERTS, FAINT, GREY, INK, MARKERS, Plot, canvas, cluster_colours, short_names, styled
 
 SMALLEST_LEAF, LEAVES_PER_ROOT, COLUMNS = 3, 5, 8  # images in a leaf; leaves under a root; images drawn of a leaf
 STEP = 4.2  # from one expert's nodes to the next one's, in images' widths
@@ -18,13 +18,13 @@ BLANK = np.full((1, 1), 255, np.uint8)
 @styled
 def plot_hierarchy(evaluation: Evaluation) -> Plot:
     """Each expert's agreement with each level, epoch by epoch."""
-    table = evaluation.hierarchy
+    table, short = evaluation.hierarchy, short_names(evaluation.levels)
     figure, axes = canvas(3.6, 1, table.level.nunique(), squeeze=False)
     for ax, (level, rows) in zip(axes[0], table.groupby("level", sort=False), strict=True):
         for expert, own in rows.groupby("expert", sort=False):
             style = {"color": EXPERTS.get(expert), "marker": MARKERS.get(expert, "o"), "markersize": 5}
             ax.plot(own.epoch, own.ami, label=expert, markevery=max(len(own) // 10, 1), **style)
-        ax.set(title=f"{short(level)}: {evaluation.levels[level].nunique():,} groups", xlabel="epoch (0 is frozen)")
+        ax.set(title=f"{short[level]}: {evaluation.levels[level].nunique():,} groups", xlabel="epoch (0 is frozen)")
         ax.locator_params(axis="x", integer=True, min_n_ticks=1)
     axes[0, 0].set_ylabel("adjusted mutual information")
     figure.legend(*ax.get_legend_handles_labels(), title="expert", loc="outside right center")
@@ -43,7 +43,7 @@ def plot_tree(evaluation: Evaluation, label: str | None = None, roots: int = 4) 
         raise ValueError("the tree needs a run and its images: if they have moved, give evaluate() their folder")
     images = evaluation.images.assign(**{expert: own[-1] for expert, own in evaluation.concepts.items()})
     images = images[(images[experts] >= 0).all(axis=1)]
-    leaves = _leaves(images, experts, label, roots)
+    leaves, short = _leaves(images, experts, label, roots), names_of(evaluation)
 
     figure, ax = canvas(1.2 + 0.5 * max(len(leaves), 1))
     _draw_images(ax, evaluation, images, leaves)
@@ -57,7 +57,7 @@ def plot_tree(evaluation: Evaluation, label: str | None = None, roots: int = 4) 
         for node, members in images.groupby(experts[: depth + 1]):
             if (own := row_of.get(node)) is None:
                 continue
-            ax.text(x, own, _contents(members), fontsize=7.5, va="center")
+            ax.text(x, own, _contents(members.label.map(short)), fontsize=7.5, va="center")
             if depth:  # an elbow from the parent's row to this one's
                 parent = row_of[node[:-1]]
                 ax.plot([x - 0.9, x - 0.5, x - 0.5, x - 0.1], [parent, parent, own, own], color=GREY, linewidth=0.8)
@@ -65,7 +65,7 @@ def plot_tree(evaluation: Evaluation, label: str | None = None, roots: int = 4) 
                 ax.axhline(own - 0.5, color=FAINT, linewidth=0.8)
     ax.text(-0.5, -0.7, "a border's colour is the true class", color=GREY)
     ax.set_xlim(-STEP * len(experts) - 0.6, COLUMNS - 0.5)
-    which = "that branch most" if label is None else f"that hold most of {short(label, 40)}"
+    which = "that branch most" if label is None else f"that hold most of {names_of(evaluation, 40)[label]}"
     figure.suptitle(f"The concepts {which}, and their largest parts, with their numbers of images")
     return captioned(figure, evaluation)
 
@@ -101,10 +101,10 @@ def _draw_images(ax: Axes, evaluation: Evaluation, images: pd.DataFrame, leaves:
     sheet(ax, pictures, colours, COLUMNS, side=96)
 
 
-def _contents(members: pd.DataFrame) -> str:
+def _contents(labels: pd.Series) -> str:
     """How many images each of the largest classes has, a line each."""
-    counts = members.label.value_counts()
+    counts = labels.value_counts()
     named = counts[:3] if len(counts) <= 3 else counts[:2]
-    lines = [f"{count} {short(name, 22)}" for name, count in named.items()]
-    rest = len(members) - named.sum()
+    lines = [f"{count} {name}" for name, count in named.items()]
+    rest = len(labels) - named.sum()
     return "\n".join([*lines, f"{rest} from {len(counts) - 2} other classes"] if rest else lines)

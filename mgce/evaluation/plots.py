@@ -7,7 +7,7 @@ from matplotlib.ticker import PercentFormatter
 
 from mgce.evaluation.errors import OUTCOMES, TAKEN_FOR, Evaluation
 from mgce.viz.sheets import sheet
-from mgce.viz.style import FAINT, INK, LABELLED, NEW, OLD, SHADES, Plot, canvas, caption, short, styled
+from mgce.viz.style import FAINT, INK, LABELLED, NEW, OLD, SHADES, Plot, canvas, caption, short_names, styled
 
 MISTAKES = {  # which images, and a title
     "merged": ("outcome == 'merged'", "Merged: the class shares a category with another"),
@@ -26,7 +26,7 @@ MOST_CLASSES, MOST_CATEGORIES = 20, 30
 def plot_classes(evaluation: Evaluation) -> Plot:
     """Every class's accuracy, and what became of the hardest classes' images."""
     table = evaluation.per_class
-    worst = table[:MOST_CLASSES]
+    worst, short = table[:MOST_CLASSES], names_of(evaluation)
     figure, (left, right) = canvas(max(1.6 + 0.22 * len(worst), 3), 1, 2, width_ratios=[2, 3])
     for old, name, colour, marker in [(True, "old", OLD, "o"), (False, "new", NEW, "^")]:
         rows = table[table.old == old]
@@ -37,7 +37,7 @@ def plot_classes(evaluation: Evaluation) -> Plot:
     left.legend(loc="lower right")
 
     _stack(right, worst, OUTCOME_COLOURS)
-    _name_classes(right, [f"{short(row.label)} ({row.images})" for row in worst.itertuples()], worst.old)
+    _name_classes(right, [f"{short[row.label]} ({row.images})" for row in worst.itertuples()], worst.old)
     right.set_title("What became of their images" if len(worst) == len(table) else f"The {len(worst)} hardest classes")
     return captioned(figure, evaluation)
 
@@ -46,7 +46,7 @@ def plot_classes(evaluation: Evaluation) -> Plot:
 def plot_confusion(evaluation: Evaluation) -> Plot:
     """Where the images of the most confused classes went. A split runs along a row, and a merge down a column."""
     images, classes = evaluation.images, evaluation.per_class.set_index("label")
-    labels = _most_confused(evaluation)
+    labels, short = _most_confused(evaluation), names_of(evaluation)
     shown = images[images.label.isin(labels)]
     counts = pd.crosstab(shown.label, shown.category).loc[labels]
     main_category, _ = pd.factorize(counts.idxmax(axis=1))
@@ -57,7 +57,7 @@ def plot_confusion(evaluation: Evaluation) -> Plot:
     largest = counts.max().nlargest(MOST_CATEGORIES).index
     kept = counts[sorted(largest, key=lambda category: (category == "", counts[category].argmax()))]
     cells = kept.to_numpy()
-    names = [short(category) or "(outliers)" for category in kept]
+    names = [short[category] or "(outliers)" for category in kept]
     if kept.shape != counts.shape:
         cells = np.column_stack([cells, counts.sum(axis=1) - kept.sum(axis=1)])
         names.append("(others)")
@@ -74,7 +74,7 @@ def plot_confusion(evaluation: Evaluation) -> Plot:
     for tick, category in zip(ax.get_xticklabels(), kept, strict=False):
         if named and category:
             tick.set_color(OLD if category in known else NEW)
-    _name_classes(ax, [short(label) for label in labels], classes.old[labels])
+    _name_classes(ax, [short[label] for label in labels], classes.old[labels])
     which = "" if len(labels) == len(classes) else f", for the {len(labels)} most confused"
     ax.set(title=f"Images by class and category{which}: a split runs along a row, a merge down a column")
     ax.set(xlabel="category found (blue is known, orange is new)" if named else "cluster", ylabel="true class")
@@ -121,24 +121,24 @@ def plot_mistakes(evaluation: Evaluation, kind: str | None = None, label: str | 
     wrong = (images if label is None else images[images.label == label]).query(query)
     groups = sorted(wrong.groupby(["label", "category"]), key=lambda group: -len(group[1]))[:rows]
 
-    n_rows = max(len(groups), 1)
+    n_rows, short = max(len(groups), 1), names_of(evaluation, 30)
     figure, axes = canvas(0.6 + 1.12 * n_rows, n_rows, 2, width_ratios=[7, 4], squeeze=False)
     for ax in axes.flat:
         ax.set_axis_off()
     for (left, right), ((name, category), group) in zip(axes, groups, strict=False):
         own_class, in_category = images.label == name, images.category == category
-        went_to = short(category, 32) or "outlier"
-        _strip(left, evaluation, group, 7, f"{len(group)} of {own_class.sum()} {short(name, 32)} → {went_to}")
+        went_to = short[category] or "outlier"
+        _strip(left, evaluation, group, 7, f"{len(group)} of {own_class.sum()} {short[name]} → {went_to}")
         # To compare with: the main other class of this category or, for a split, the rest of the class.
         strangers = images[in_category & ~own_class & (images.status != "outlier")]
         rest = images[own_class & ~in_category & (images.outcome == "right")]
         if len(strangers) and group.outcome.iloc[0] != "split":
             other = strangers.label.mode().min()
-            _strip(right, evaluation, strangers[strangers.label == other], 4, f"there with {short(other, 32)}")
+            _strip(right, evaluation, strangers[strangers.label == other], 4, f"there with {short[other]}")
         elif len(rest):
-            elsewhere = short(rest.category.iloc[0], 28) or "no category"
+            elsewhere = short[rest.category.iloc[0]] or "no category"
             _strip(right, evaluation, rest, 4, f"apart from those in {elsewhere}")
-    of_class = "" if label is None else f", of {short(label, 40)}"
+    of_class = "" if label is None else f", of {short[label]}"
     figure.suptitle(f"{title}{of_class} ({len(wrong):,} images; a border is blue for old, orange for new)")
     return captioned(figure, evaluation)
 
@@ -169,6 +169,11 @@ def _name_classes(ax: Axes, names: list[str], old: pd.Series) -> None:
     ax.set_yticks(range(len(names)), names)
     for tick, is_old in zip(ax.get_yticklabels(), old, strict=True):
         tick.set_color(OLD if is_old else NEW)
+
+
+def names_of(evaluation: Evaluation, length: int = 22) -> dict[str, str]:
+    """What a plot calls each class and each category."""
+    return short_names({*evaluation.images.label, *evaluation.images.category}, length)
 
 
 def captioned(figure: Plot, evaluation: Evaluation) -> Plot:

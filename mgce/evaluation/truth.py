@@ -5,10 +5,9 @@ class), and a second one of the held-out images, if there are any.
 """
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeAlias
-from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -16,12 +15,13 @@ import pandas as pd
 from mgce.data.benchmarks import BENCHMARKS
 from mgce.data.collection import one_each
 from mgce.data.dataset import Dataset
-from mgce.data.labels import labels_of_images, warn_of_twins
+from mgce.data.labels import as_whole_number, labels_of_images, spelt_alike, warn_of_twins
 from mgce.data.matching import read_image_table
 from mgce.data.names import NO_LABEL, as_names, warn_of_placeholders
-from mgce.data.split_file import read_flags, split_table
+from mgce.data.split_file import HELD_OUT_COLUMNS, read_flags, read_held_out, split_table
 from mgce.data.tables import Table, name_of, read_table
 from mgce.evaluation.inputs import Folder, benchmark_of
+from mgce.evaluation.same_split import SPLIT_COLUMNS, under_one_split
 from mgce.metrics import clustering_accuracy
 from mgce.runs.folder import Run
 
@@ -42,7 +42,7 @@ def run_beside_truth(run: Run, truth: Truth, data: Folder | None) -> tuple[pd.Da
         labels = labels_of_images(table, Path(folder).expanduser() if folder else None, paths + held_out_paths, "truth")
     else:
         labels = as_names(one_each("truth", truth, len(paths)))
-    labels = _spelt_alike(labels, known)
+    labels = spelt_alike(labels, known)
     if held_out is not None and isinstance(truth, Table | Dataset):
         given = zip(labels[len(paths) :], held_out.label, strict=True)
         held_out = held_out.assign(label=[new or stored for new, stored in given])
@@ -54,13 +54,12 @@ def run_beside_truth(run: Run, truth: Truth, data: Folder | None) -> tuple[pd.Da
 def table_beside_truth(predictions: Table, truth: Truth) -> tuple[pd.DataFrame, pd.DataFrame | None, list[str]]:
     """The two tables, and the known classes."""
     images = _read_truth(truth)
-    rows = read_image_table(predictions, None, list(images.path), ["category"], ["status"])
+    rows = read_image_table(predictions, None, list(images.path), ["category"], ["status"], others=SPLIT_COLUMNS)
     rows = rows.drop_duplicates(["image", "category"])
     if len(again := rows.path[rows.image.duplicated()]):
         raise ValueError(f"{name_of(predictions)}, row {again.index[0]}: {again.iloc[0]} is in another cluster already")
+    images = under_one_split(images, predictions, rows)
     rows = rows.set_index("image").reindex(images.index)
-    if not images.labelled.any() and "status" in rows:  # one of our own tables says which images were labelled
-        images["labelled"] = rows.status == "labelled"
 
     listed = rows.category.notna()
     if not listed[images.held_out].any():  # a program may leave out the held-out images, but only all of them
@@ -68,8 +67,10 @@ def table_beside_truth(predictions: Table, truth: Truth) -> tuple[pd.DataFrame, 
     if len(lacking := images.path[images.label.notna() & ~images.labelled & ~listed[images.index]]):
         raise ValueError(
             f"{name_of(predictions)} lacks {len(lacking):,} of the images to score, first {lacking.iloc[0]}: "
-            "give each a row, with the category left blank if it is in none"
+            "if it was made under this split, give each a row, with the category left blank if it is in none"
         )
+    if listed[images.index[images.labelled]].nunique() > 1:
+        warnings.warn(f"{name_of(predictions)} lists only some labelled images: is it of another split?", stacklevel=1)
     known = sorted(set(images.label[images.labelled | images.is_old].dropna()))
     if not images.labelled.any():
         also = "" if known else " and no class counts as old"
@@ -79,8 +80,11 @@ def table_beside_truth(predictions: Table, truth: Truth) -> tuple[pd.DataFrame, 
     names = ["" if NO_LABEL.fullmatch(name) else name for name in rows.category.fillna("")[images.index]]
     if not any(names):
         raise ValueError(f"{name_of(predictions)} puts no image in a category: is its column category empty?")
+    classes = set(images.label)
+    names = [name if name in classes else as_whole_number(name) for name in names]
     warn_of_placeholders(set(names), "leave its cells blank")
-    images["category"] = _spelt_alike(names, known)
+    warn_of_twins([*names, *known])
+    images["category"] = spelt_alike(names, known)
     # Clusters 0, 1, 2 beside classes 0, 1, 2 are mere numbers, and not the program's word on which class each is.
     bear_names = any(not name.isdigit() for name in set(images.category) & set(known))
     placed = np.where(images.category.isin(known), "known", "new") if bear_names else "clustered"
@@ -94,24 +98,19 @@ def _read_truth(truth: Truth) -> pd.DataFrame:
     table = split_table(truth) if isinstance(truth, Dataset) else truth
     if not isinstance(table, Table):
         raise ValueError("a table of clusters is scored against --truth, such as the file that `mgce split` writes")
-    rows = read_table(table, ["path"], ["truth", "label", "is_old", "held_out"]).drop_duplicates()
+    rows = read_table(table, ["path"], ["truth", "label", "is_old"], others=HELD_OUT_COLUMNS).drop_duplicates()
     if "truth" not in rows and "label" not in rows:
         raise ValueError(f"{name_of(table)} needs a column truth, or label, with each image's true class")
     rows = rows if "truth" in rows else rows.rename(columns={"label": "truth"})
     if len(again := rows.path[rows.path.duplicated()]):
         raise ValueError(f"{name_of(table)}, row {again.index[0]}: {again.iloc[0]!r} has a row already")
-    rows = rows.reindex(columns=["path", "truth", "label", "is_old", "held_out"], fill_value="")
-    classes = _spelt_alike([name or None for name in rows.truth])
+    held_out = read_held_out(table, rows)
+    rows = rows.reindex(columns=["path", "truth", "label", "is_old"], fill_value="")
+    classes = spelt_alike([name or None for name in rows.truth])
     images = pd.DataFrame({"path": rows.path, "label": classes, "labelled": rows.label != ""})
-    images["is_old"], images["held_out"] = read_flags(table, rows.is_old), read_flags(table, rows.held_out)
+    is_old = read_flags(table, rows.is_old) | images.label.isin(images.label[images.labelled].dropna())
     warn_of_twins(rows.truth)
-    return images.reset_index(drop=True)
-
-
-def _spelt_alike(names: Sequence[str | None], known: Sequence[str] = ()) -> list[str | None]:
-    """macOS stores an accent apart from its letter. Names that differ only so are one, spelt as in `known`."""
-    spelling = {normalize("NFC", name): name for name in [*names, *known] if name}
-    return [name and spelling[normalize("NFC", name)] for name in names]
+    return images.assign(is_old=is_old, held_out=held_out).reset_index(drop=True)
 
 
 def _warn_of_unscored(paths: pd.Series) -> None:

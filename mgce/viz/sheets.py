@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 
 from mgce.data.dataset import Dataset
 from mgce.data.images import ImageLike
-from mgce.viz.style import EXPERTS, FAINT, LABELLED, NEW, OLD, Plot, canvas, cluster_colours, short, styled
+from mgce.viz.style import EXPERTS, FAINT, LABELLED, NEW, OLD, Plot, canvas, cluster_colours, short, short_names, styled
 from mgce.viz.thumbnails import thumbnail
 
 SIDE, BORDER, GAP = 128, 12, 6  # pixels. A tile of another side keeps these proportions
@@ -66,7 +66,8 @@ def concept_sheet(ax: Axes, data: Dataset, classes: Sequence[int], concepts: np.
     sheet(ax, [data.images[i] for i in rows], cluster_colours(shown), max(columns, 1))
     for i, concept in enumerate(shown):
         tag(ax, i % columns, i // columns, chr(ord("A") + concept % 26) if concept >= 0 else "–", size=7)
-    ax.set_yticks(range(len(classes)), [short(data.classes[c], 18) for c in classes])
+    names = short_names(data.classes, 18)
+    ax.set_yticks(range(len(classes)), [names[data.classes[c]] for c in classes])
 
 
 @styled

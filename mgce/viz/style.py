@@ -1,19 +1,22 @@
 """The one look of every figure. The colours with a meaning are Paul Tol's, which suit colour-blind readers."""
 
+import re
 import textwrap
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
 from io import BytesIO
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
-import matplotlib
+import matplotlib.style
 import numpy as np
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.font_manager import get_font_names
+from matplotlib.text import Text
 from matplotlib.transforms import offset_copy
 
 OLD, NEW, LABELLED = "#0077BB", "#EE7733", "#003355"
@@ -31,6 +34,7 @@ CLUSTERS = [
 SHADES = "Greys"
 WIDTH = 10  # inches
 PRINT_DPI = 200
+FORMATS = (".png", ".pdf", ".svg", ".eps", ".jpg", ".jpeg", ".tif", ".tiff")
 # DejaVu Sans has no Chinese, Japanese or Korean. The first of these that is installed fills in.
 _CJK_FONTS = (
     "Noto Sans CJK SC", "Noto Sans CJK JP", "Noto Sans SC", "Source Han Sans SC", "Microsoft YaHei", "PingFang SC",
@@ -58,11 +62,11 @@ Result = TypeVar("Result")
 
 
 def styled(draw: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Draw in our style, and leave the user's own settings alone."""
+    """Draw in our style, whatever the user's own settings are, and leave those alone."""
 
     @wraps(draw)
     def wrapper(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        with matplotlib.rc_context(STYLE):
+        with matplotlib.style.context(["default", STYLE]):
             return draw(*args, **kwargs)
 
     return wrapper
@@ -71,33 +75,46 @@ def styled(draw: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
 class Plot(Figure):
     """A figure that shows itself in a notebook, with no pyplot state behind it."""
 
-    @styled
+    # matplotlib makes ticks and their text only when it draws, so its own ways of drawing need the style too.
+    draw, savefig, get_tightbbox = styled(Figure.draw), styled(Figure.savefig), styled(Figure.get_tightbbox)
+
     def png(self, dpi: int = 100) -> bytes:
         """At the default, an inch is 100 pixels of a screen."""
         buffer = BytesIO()
         self.savefig(buffer, format="png", dpi=dpi)
         return buffer.getvalue()
 
-    @styled
     def save(self, stem: Path | str, bare: bool = False) -> None:
-        """As STEM.png at 200 dpi, and as STEM.pdf, which has no date, so that the same figure is the same file.
+        """As STEM.png at 200 dpi and STEM.pdf, or as the one file that a name such as x.png asks for.
 
-        `bare` leaves out the title and the footer, which a paper's own caption replaces. Panels keep their titles.
+        `bare` leaves only the plot, its legend and its panels' names, since a paper has its own caption.
         """
-        left_out = [text for text in self.texts if bare and text.get_visible()]
+        stem = Path(stem).expanduser()
+        files = [stem] if stem.suffix.lower() in FORMATS else [Path(f"{stem}.png"), Path(f"{stem}.pdf")]
+        left_out = [text for text in self._titles_and_notes() if bare and text.get_visible()]
         try:
             for text in left_out:
                 text.set(visible=False, in_layout=False)
-            Path(f"{stem}.png").write_bytes(self.png(PRINT_DPI))
-            self.savefig(f"{stem}.pdf", dpi=PRINT_DPI, metadata={"CreationDate": None})
+            for file in files:
+                undated = {"CreationDate": None} if file.suffix == ".pdf" else None  # so one figure is one file
+                self.savefig(file, dpi=PRINT_DPI, metadata=undated)
         finally:
             for text in left_out:
                 text.set(visible=True, in_layout=True)
+
+    def _titles_and_notes(self) -> list[Text]:
+        texts = [text for part in (self, *self.subfigs) for text in part.texts]
+        if len(self.axes) == 1 and not self.get_suptitle():  # the title of a lone panel is the figure's
+            (ax,) = self.axes
+            texts += [child for child in ax.get_children() if isinstance(child, Text) and child not in ax.texts]
+        names = {self.get_supylabel(), *(part.get_suptitle() for part in self.subfigs)}
+        return [text for text in texts if text.get_text() not in names]
 
     def _repr_png_(self) -> bytes:
         return self.png()
 
 
+@styled
 def canvas(height: float, rows: int = 1, columns: int = 1, **options: Any) -> tuple[Plot, Any]:
     figure = Plot(figsize=(WIDTH, height), layout="constrained")
     FigureCanvasAgg(figure)
@@ -124,7 +141,22 @@ def cluster_colours(clusters: Sequence[int] | np.ndarray) -> list[str]:
 
 
 def short(name: str, length: int = 22) -> str:
-    """A class's name for an axis: without CUB's number and underscores, and not too long."""
-    number, dot, rest = name.partition(".")
-    name = (rest if dot and number.isdigit() else name).replace("_", " ")
+    """One name: without CUB's number and underscores, and not too long. For several, take `short_names`."""
+    name = re.sub(r"^\d+\.(?=[^\W\d])", "", name).replace("_", " ")
     return name if len(name) <= length else name[: length - 1] + "…"
+
+
+def short_names(names: Iterable[str], length: int = 22) -> dict[str, str]:
+    """Each name's label, no two alike. Names that `short` would confuse keep their ends too, or else stay whole."""
+    labels = {name: short(name, length) for name in names}
+    for name in _confused(labels):
+        whole = short(name, len(name))
+        labels[name] = whole if len(whole) <= 1.5 * length else f"{whole[: length // 2]}…{whole[-length:]}"
+    while confused := _confused(labels):
+        labels |= {name: name for name in confused}
+    return labels
+
+
+def _confused(labels: dict[str, str]) -> list[str]:
+    uses = Counter(labels.values())
+    return [name for name, label in labels.items() if uses[label] > 1]

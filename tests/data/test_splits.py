@@ -188,3 +188,35 @@ def test_a_faulty_split_names_its_row(folder, tmp_path, row, message):
         load_dataset(folder, split=file)
     with pytest.raises(ValueError, match="leave out 'label_share'"):
         load_dataset(folder, split=file, label_share=0.1)
+
+
+def split_with(folder, **columns):
+    paths = [f"{name}/{name}{i}.png" for name in ("red", "blue") for i in range(2)]
+    pd.DataFrame({"path": paths, "label": ["red", "", "", ""], **columns}).to_csv(file := folder.parent / "split.csv")
+    return load_dataset(folder, split=file)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        *({name: [0, 0, 0, 1]} for name in ("holdout", "Hold-out", "is_test", "Test set?", "is_val", "isHeldOut")),
+        {"held_out": False, "test": ["", "0.0", "no", "1.0"]},
+        {"is_training_image": [1, 1, 1, 0]},
+        {"split": ["train", "Train", "unlabelled", "TEST"]},
+        {"subset": ["", "", "", "val"], "stage": "larva", "latest": 1},
+    ],
+)
+def test_any_name_for_the_held_out_images_is_read(folder, columns):
+    assert split_with(folder, **columns).test.paths == ["blue/blue1.png"]
+
+
+def test_parts_that_could_mean_anything_are_refused(folder):
+    for columns in ({"split": [0, 0, 0, 1]}, {"set": ["train", "train", "train", "query"]}):
+        with pytest.raises(ValueError, match="neither train nor test"):
+            split_with(folder, **columns)
+
+
+def test_two_spellings_of_a_class_are_one_or_are_named(folder):
+    with pytest.warns(UserWarning, match="'Blue' and 'blue' are taken as two"):
+        split_with(folder, truth=["red", "red", "blue", "Blue"])
+    assert split_with(folder, truth=["red", "red", "Rötel", "Ro\u0308tel"]).n_classes == 2

@@ -61,6 +61,15 @@ def test_runs_that_agree_still_give_every_plot(fitted):
     assert "0 of 5 classes won and 0 lost" in found.plot_classes().axes[0].get_title(loc="left")
 
 
+def test_images_that_share_a_path_are_paired_in_their_order(fitted):
+    before, after = variant(fitted[0], BEFORE), variant(fitted[0], AFTER)
+    distinct = compare([before, after]).moved
+    for model in (before, after):
+        model.run_.assignments["path"] = [f"{i % 7}.png" for i in range(80)]
+    assert compare([before, before]).moved.empty
+    assert compare([before, after]).moved.drop(columns="path").equals(distinct.drop(columns="path"))
+
+
 def test_what_cannot_be_compared_is_refused(fitted, tmp_path):
     model, folder = fitted
     for runs in (folder, str(folder), [folder], model):

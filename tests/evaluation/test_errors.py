@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from mgce import clustering_accuracy
 from mgce.evaluation.errors import OUTCOMES, TAKEN_FOR, evaluate_run
+from mgce.evaluation.plots import plot_classes, plot_confusion
 from mgce.runs.folder import Run
 
 # Cats and dogs are known. Two cats have a category to themselves, a dog is among the cats, and wolves pass for dogs.
@@ -87,7 +88,8 @@ def test_every_table_accounts_for_every_image(cells):
     run, truth = run_of(cells)
     found, sizes = evaluate_run(run, truth), Counter(truth[2:])
     numbers = [-1 if c == "" else ["cat", "dog", "m", "n"].index(c) for c in run.assignments.category[2:]]
-    assert found["all"] == pytest.approx(clustering_accuracy(truth[2:], numbers).all)
+    expected = clustering_accuracy(truth[2:], numbers, [name in ("cat", "dog") for name in truth[2:]])
+    assert (found["all"], found["old"]) == pytest.approx(expected[:2])
     assert dict(zip(found.per_class.label, found.per_class[OUTCOMES].sum(axis=1), strict=True)) == sizes
     assert found.old_and_new[TAKEN_FOR].sum().sum() == sizes.total()
     assert (found.merged.groupby("category").size() >= 2).all()
@@ -156,3 +158,16 @@ def test_the_scores_are_those_of_the_run(fitted, photos):
     assert all(found[name] == model.metrics_[name] for name in ("all", "old", "new"))
     assert found.old_and_new["own class"][0] / found.old_and_new.images[0] == model.metrics_["names"]
     assert len(found.pictures) == 80
+
+
+def test_different_classes_have_different_labels():
+    long = [f"Chevrolet Silverado 1500 {cab} Cab 2012" for cab in ("Extended", "Regular")]
+    names = ["0.5 mm", "1.5 mm", "2.5 mm", *long]
+    found = evaluate_run(*run_of([(name, name, 2) for name in names], names))
+    confusion, classes = plot_confusion(found).axes[0], plot_classes(found).axes[1]
+    rows, columns, bars = (
+        {tick.get_text() for tick in axis.get_ticklabels()}
+        for axis in (confusion.yaxis, confusion.xaxis, classes.yaxis)
+    )
+    assert rows == columns > set(names[:3])
+    assert len(rows) == len(bars) == 5

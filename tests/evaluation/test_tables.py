@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mgce import MGCE, evaluate, load_dataset
+from mgce import MGCE, clustering_accuracy, evaluate, load_dataset
 from mgce.cli import main
 
 # Cats are known, and one has a label. The last two images are held out.
@@ -100,3 +100,65 @@ def test_a_bad_table_is_refused_and_nothing_is_written(predictions, truth, messa
     with pytest.raises(ValueError, match=message):
         evaluate(predictions, truth, tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+# Under this other split, the second cat has the label.
+OTHER = SPLIT.assign(label=["", "cat"] + [""] * 8)[:8]
+STATUS = ["known", "labelled"] + ["new"] * 6
+
+
+@pytest.mark.parametrize(
+    ("shown", "message"),
+    [
+        ({"status": STATUS}, "0.jpg is not labelled there, and is in the truth .2 such"),
+        ({"Status": ["Labeled"] * 2 + ["new"] * 6}, "1.jpg is labelled there"),
+        ({"split": ["unlabelled", "labelled"] + ["unlabelled"] * 6}, "labelled"),
+        ({"label": OTHER.label}, "labelled"),
+        ({"Label": OTHER.label.replace("", "-1")}, "labelled"),
+        ({"is_labeled": OTHER.label != ""}, "labelled"),
+        ({"is_old": True}, "4.jpg is of a known class there"),
+        ({"status": "known", "category": ["cat"] * 4 + ["dog"] * 4}, "4.jpg is of a known class there"),
+        ({"held_out": [0] * 7 + [1]}, "7.jpg is held out there"),
+    ],
+)
+def test_a_table_that_shows_another_split_is_refused(shown, message):
+    with pytest.raises(ValueError, match=f"made under another split: .*{message}"):
+        evaluate(THEIRS.assign(**shown), SPLIT)
+
+
+def test_a_table_that_trained_on_the_held_out_images_is_refused(tmp_path):
+    whole = SPLIT[["path"]].assign(category=SPLIT.truth, status=["labelled"] + ["clustered"] * 9)
+    whole.to_csv(tmp_path / "assignments.csv")
+    for theirs in (tmp_path / "assignments.csv", whole.assign(split="train")):
+        with pytest.raises(ValueError, match=r"8\.jpg is not held out there"):
+            evaluate(theirs, SPLIT.rename(columns={"held_out": "is_test"}))
+
+
+def test_a_table_that_shows_this_split_or_none_is_scored():
+    same = SPLIT[:8].assign(category=THEIRS.category)
+    statuses = [["labelled"] + ["new"] * 7, ["unreadable"] + ["new"] * 7, "ok"]
+    others = [{"label": same.truth}, {"label": ["", "dog"] * 4}, {"split": ["train"] + ["test"] * 7}]
+    for theirs in (same, *(same.assign(status=s) for s in statuses), *(THEIRS.assign(**more) for more in others)):
+        assert evaluate(theirs, SPLIT)["all"] == 5 / 7
+    assert evaluate(same, same[["path", "truth"]])["old"] == 1  # a truth that is no split takes the table's
+
+
+def test_a_table_of_another_splits_unlabelled_images_is_noticed():
+    with pytest.raises(ValueError, match=r"lacks 1 .* under this split"):
+        evaluate(THEIRS.drop(1), SPLIT)
+    with pytest.warns(UserWarning, match="only some labelled images"):
+        evaluate(THEIRS[1:], SPLIT.assign(label=["cat"] * 2 + [""] * 8))
+
+
+def test_two_spellings_of_a_cluster_are_one_or_are_named():
+    assert evaluate(THEIRS.assign(category=["5", "0", "0.0", "0", "0,0", "1.0", "1", "-1.0"]), SPLIT)["all"] == 5 / 7
+    with pytest.warns(UserWarning, match="'A' and 'a'"):
+        evaluate(THEIRS.assign(category=list("Aaaabbbb")), SPLIT)
+
+
+def test_a_matching_that_ties_falls_as_in_a_run():
+    truth, labelled = ["dog", "cat", "cat"], ["", "", "cat"]
+    split = pd.DataFrame({"path": ["a", "b", "c"], "truth": truth, "label": labelled})
+    for order in (split, split[::-1]):
+        found = evaluate(split[["path"]].assign(category="x"), order)
+        assert (found["old"], found["new"]) == (1, 0) == clustering_accuracy(truth[:2], [0, 0], [False, True])[1:]
