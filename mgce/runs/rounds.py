@@ -19,6 +19,8 @@ from filelock import Timeout
 from mgce.machine.locks import lock
 from mgce.machine.progress import say
 from mgce.runs.folder import Run, is_finished, read_manifest, write_json
+from mgce.runs.key import key_of
+from mgce.runs.migrate import migrated
 from mgce.runs.places import Place, path_from, shown
 from mgce.runs.review_decisions import Decisions, before_any_review
 from mgce.runs.review_journal import JOURNAL, Entry, Journal, lines_of
@@ -91,6 +93,7 @@ class Round:
         previous = {
             "folder": path_from(folder, self.folder),
             "run": self.run.manifest["fingerprints"],
+            "config": self.run.manifest,  # and not its key, which may change as releases add or remove settings
             "journal": _journal_digests(self.folder)[-1],
         }
         head = {"format_version": ROUND_FORMAT, "round": self.number + 1, "previous": previous}
@@ -203,7 +206,11 @@ def _follows(later: Path, earlier: Path) -> bool:
     manifest = read_manifest(earlier)
     if not (previous and manifest and is_finished(later)):
         return False
-    return previous["run"] == manifest["fingerprints"] and _head(later)["round"] == _head(earlier)["round"] + 1
+    if "config" in previous:
+        is_its_run = key_of(migrated(previous["config"])) == key_of(manifest)
+    else:  # up to 0.2.0, a link held no settings
+        is_its_run = previous["run"] == manifest["fingerprints"]
+    return is_its_run and _head(later)["round"] == _head(earlier)["round"] + 1
 
 
 def _head(folder: Path) -> dict[str, Any]:

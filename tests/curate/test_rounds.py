@@ -1,5 +1,6 @@
 """A collection has one line of history, whichever of its paths a person gives."""
 
+import json
 import shutil
 
 import pandas as pd
@@ -7,6 +8,7 @@ import pytest
 
 from mgce import MGCE, Review, Workbench, evaluate, update
 from mgce.cli import main
+from mgce.config import DEFAULTS
 from mgce.runs import rounds
 
 QUIET = {"verbose": False, "report": False, "workers": 1}
@@ -162,3 +164,23 @@ def test_evaluate_and_the_report_say_which_round_they_are_of(blobs, blob_vectors
         assert f"round {number}, as the model left it. The latest is round 2, in {second}" in capsys.readouterr().out
     assert "This is round 2," in (second / "report.html").read_text()
     assert f"report is {second / 'report.html'}" in Workbench(blobs).opening["said"]
+
+
+def test_a_round_does_not_follow_a_run_of_other_settings(blobs, blob_vectors):
+    x, labels, paths = blob_vectors
+    update(blobs, second := blobs.with_name("second"), **QUIET)
+    pointer = (blobs / "next.json").read_bytes()
+    shutil.rmtree(blobs)
+    MGCE(recipe="plus", k=10, n_categories=4, **QUIET).fit_vectors(x, labels, out=blobs, paths=paths)
+    assert MGCE.load(blobs).metrics_["n_categories"] == 4
+    (blobs / "next.json").write_bytes(pointer)
+    assert (rounds.history(blobs), rounds.history(second)) == ({1: blobs}, {2: second})
+
+
+def test_a_link_outlasts_a_release_that_adds_a_setting_and_removes_another(blobs, monkeypatch):
+    update(blobs, second := blobs.with_name("second"), **QUIET)
+    before = rounds.key_of(json.loads((blobs / "config.json").read_text()))
+    monkeypatch.setitem(DEFAULTS, "added_later", 1)
+    monkeypatch.delitem(DEFAULTS, "lam")
+    assert rounds.key_of(rounds.read_manifest(blobs)) != before
+    assert rounds.history(blobs) == {1: blobs, 2: second}
