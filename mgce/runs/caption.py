@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import mode
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -29,11 +30,13 @@ def describe_setting(*runs: "Run | pd.DataFrame", without: Sequence[str] = ()) -
     table = table.drop(columns=list(without))
     is_outside = table.get("source", pd.Series("", table.index)).fillna("") != ""
     ours, outside = table[~is_outside], table[is_outside]
+    ours = ours.replace({"split": {"": "as usual"}})
     if "settings" in ours:  # a table of 0.2.0 may stand beside newer ones
         ours = ours.fillna({"settings": "other settings not recorded"})
     lines = [" · ".join(filter(None, [_images(table), *(_usual(ours) if len(ours) else ())]))]
     if "variant" in table:
-        lines += _by_row(ours, _departures(ours)) + _by_row(outside, [[row.source] for row in outside.itertuples()])
+        lines += _departures(ours)
+        lines += [f"{name}: {_each(rows, 'source')}" for name, rows in outside.groupby("variant", sort=False)]
     notes = table.note.dropna().unique() if "note" in table else ()
     return "\n".join(filter(None, [*lines, *notes]))
 
@@ -125,42 +128,28 @@ def _shared_settings(table: pd.DataFrame) -> list[str]:
     return [word for word in first if word and all(word in words for words in others)]
 
 
-def _departures(table: pd.DataFrame) -> list[list[str]]:
-    """Of each row: the settings that not all have, and its value of a column that differs, unless most rows have it."""
-    shared = _shared_settings(table) if len(table) else []
-    words = [
-        [word for word in text.split(", ") if word not in shared] for text in table.get("settings", [""] * len(table))
-    ]
-    for name in (*USUAL, "readout", "k", "split"):
-        values = table[name].fillna("").map(_as_word) if name in table else pd.Series()
-        counts = values.value_counts()
-        usual = counts.index[0] if len(counts) == 1 or (len(counts) and 2 * counts.iloc[0] > len(values)) else None
-        for own, value in zip(words, values, strict=False):
-            if value and (value != usual or (len(counts) > 1 and name in ("k", "split"))):
-                own.append(f"{name}={value}")
-    for own, row in zip(words, table.to_dict("records"), strict=True):
-        if (row.get("n_outliers") or 0) > MANY_OUTLIERS * row["n_images"]:
-            own.append("over a quarter of the images are outliers (see threshold and min_size)")
-    return words
-
-
-def _by_row(table: pd.DataFrame, words: list[list[str]]) -> list[str]:
-    """Say each word once: of a data set or a variant if it holds for all of that, and else of one cell or its seeds."""
-    holds_for = defaultdict(list)
-    for row, own in zip(table.index, words, strict=True):
-        for word in filter(None, own):
-            holds_for[word].append(row)
-    said = defaultdict(list)
-    for word, rows in holds_for.items():
-        left = set(rows)
-        for columns in (["dataset"], ["variant"], ["variant", "dataset"], ["variant", "dataset", "seed"]):
-            if columns == ["dataset"] and table.variant.nunique() == 1:
-                continue
-            for names, group in table.groupby(columns, sort=False):
-                if left >= set(group.index):
-                    said["".join(map(str.format, ("{}", " on {}", ", seed {}"), names))].append(word)
-                    left -= set(group.index)
-    return [f"{whose}: {', '.join(own)}" for whose, own in said.items()]
+def _departures(table: pd.DataFrame) -> list[str]:
+    """What differs within the table: a line on most rows of each data set, and one on each row that departs."""
+    differing = [name for name in (*USUAL, "readout", "k", "split") if name in table and table[name].nunique() > 1]
+    lines: list[str] = []
+    by_variant: dict[Any, dict[Any, str]] = defaultdict(dict)
+    for dataset, rows in table.groupby("dataset", sort=False):
+        cells = dict(iter(rows.groupby("variant", sort=False)))
+        values = {variant: [_each(cell, name, f"{name}={{}}") for name in differing] for variant, cell in cells.items()}
+        usual = [mode(column) for column in zip(*values.values(), strict=True)] + _shared_settings(rows)
+        if said := ", ".join(word for word in usual if word and word not in _shared_settings(table)):
+            lines.append(f"On {dataset}, unless a row says otherwise: {said}")
+        for variant, cell in cells.items():
+            own = [*values[variant], *_shared_settings(cell)]
+            if "n_outliers" in cell and (cell.n_outliers > MANY_OUTLIERS * cell.n_images).any():
+                own.append("over a quarter of the images are outliers (see threshold and min_size)")
+            by_variant[variant][dataset] = ", ".join(word for word in own if word and word not in usual)
+    for variant, said_on in by_variant.items():
+        if len(set(said_on.values())) == 1:
+            lines += [f"{variant}: {said}" for said in set(said_on.values()) if said]
+        else:
+            lines += [f"{variant} on {dataset}: {said}" for dataset, said in said_on.items() if said]
+    return lines
 
 
 def _seeds(table: pd.DataFrame) -> str:

@@ -37,7 +37,7 @@ from mgce.viz.style import (
 
 PARTS = {"all": INK, "old": OLD, "new": NEW}
 ACCURACY = "accuracy (%)"
-FOOTER_WIDTH = 190  # letters
+FOOTER_WIDTH = 168  # letters
 FAR = 10  # points. A floor further below the scores is written and not drawn, or it would squeeze them together
 BARS = "A bar is a class's unlabelled images. Within one panel, a colour and letter is one concept; grey is outliers."
 Tables = dict[str, pd.DataFrame]
@@ -78,11 +78,11 @@ def footer(study: Study, table: pd.DataFrame) -> str:
     parts = [usual, *notes]
     if study.plot == "beside":
         parts = [f"Ours: {usual}", *notes, f"Paper: {PAPERS_SETTING}"]
-    if table.duplicated(["dataset", "variant"]).any() and study.plot not in ("sweep", "case"):
+    elif table.duplicated(["dataset", "variant"]).any() and study.plot not in ("sweep", "case"):
         parts.append("Means ± standard deviations; a tick is a seed")
     if set(further) - set(notes):
-        parts.append("The table's page has each row's settings")
-    return "\n".join(textwrap.wrap(". ".join(parts), FOOTER_WIDTH, max_lines=2, placeholder="… see the table's page"))
+        parts.append("More in the table's caption")
+    return "\n".join(textwrap.wrap(". ".join(parts), FOOTER_WIDTH, max_lines=2, placeholder=" … (see the table)"))
 
 
 def dots(ax: Axes, table: pd.DataFrame, column: str, colour: str, digits: int = 3) -> None:

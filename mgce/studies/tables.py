@@ -131,7 +131,8 @@ def pages(study: Study, table: pd.DataFrame) -> dict[str, str]:
     found = "".join(
         f"- {markdown_text(f'{question} {answer}')}\n" for question, answer in answers(study, table).items()
     )
-    blocks = [f"### {markdown_text(study.heading)}\n", as_markdown(cells), *(f"{markdown_text(x)}\n" for x in notes)]
+    said = "".join(f"{markdown_text(note)}  \n" for note in notes)  # two spaces end a line
+    blocks = [f"### {markdown_text(study.heading)}\n", as_markdown(cells), said]
     caption = latex_text(" ".join([f"{study.heading}.", *notes]))
     return {
         ".md": "\n".join(filter(None, [*blocks, found])),

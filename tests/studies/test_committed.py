@@ -1,6 +1,8 @@
 """Our own results, as they are committed: the ledger, the tables, the README and the notebooks say the same."""
 
 import json
+import re
+import runpy
 from pathlib import Path
 
 import nbformat
@@ -63,6 +65,14 @@ def test_the_page_and_the_notebook_give_the_tables_answers(study, notebook):
     for answer in found.values():
         assert answer in (ROOT / f"figures/{study}.md").read_text("utf-8")
         assert answer in shown_in(notebook), f"run: make notebooks ONLY={notebook}"
+
+
+def test_the_gallery_is_that_of_the_results():
+    script = runpy.run_path(str(ROOT / "scripts/redraw_figures.py"))
+    page = (ROOT / "figures/README.md").read_text("utf-8")
+    assert script["gallery"]() == page, "run: python scripts/redraw_figures.py"
+    assert (page.count("\n## Fig. "), page.count("\n## Table ")) == (8, 9)
+    assert all((ROOT / "figures" / link).exists() for link in re.findall(r"\]\((?!https)(.*?)\)", page))
 
 
 def test_the_readme_and_the_first_notebook_give_the_tables_means():

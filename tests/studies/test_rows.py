@@ -1,5 +1,7 @@
 """A row of a table measures what its name and its caption say, or is refused while the batch is planned."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -127,9 +129,9 @@ def test_the_caption_names_what_differs_between_data_sets_and_between_rows(run, 
     run(study, epochs=0)
     table = run(study, colours, epochs=0, threshold=0.9)
     assert table.k_given.tolist() == [False, True]
-    for suffix, escaped in ((".md", r"\_"), (".tex", r"\_")):
-        page = (tmp_path / f"figures/mine{suffix}").read_text("utf-8").replace(escaped, "_")
-        assert "colours: threshold=0.9." in page
+    for suffix in (".md", ".tex"):
+        page = (tmp_path / f"figures/mine{suffix}").read_text("utf-8").replace(r"\_", "_")
+        assert re.search("On colours, [^.]*threshold=0.9", page) and page.count("threshold=") == 1
         assert "=1+1: n_categories=8, min_size=2." in page
     assert ",'=1+1," in (tmp_path / "figures/colours/mine.csv").read_text("utf-8")  # no formula in a spreadsheet
     assert load("mine", tmp_path)["colours"].variant.tolist() == ["plain", "=1+1"]
