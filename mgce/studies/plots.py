@@ -31,7 +31,7 @@ from mgce.viz.style import (
     caption,
     cluster_colours,
     legend_below,
-    short,
+    short_names,
     styled,
 )
 
@@ -354,7 +354,7 @@ def _concept_bars(ax: Axes, rows: pd.DataFrame, classes: list[str]) -> None:
             if share > 0.06 and number >= 0:
                 box = {"facecolor": "white", "edgecolor": "none", "pad": 0.8}
                 ax.text(middle, place, chr(ord("A") + number % 26), ha="center", va="center", size=7, bbox=box)
-    ax.set_yticks(range(len(classes)), [short(name) for name in classes])
+    ax.set_yticks(range(len(classes)), list(short_names(classes).values()))
     ax.set(xticks=[], frame_on=False, xlim=(0, 1), ylim=(len(classes) - 0.5, -0.5))
     ax.tick_params(length=0)
 
