@@ -4,6 +4,7 @@ import argparse
 import sys
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
@@ -51,20 +52,13 @@ def build_parser() -> Parser:
     usage = "mgce train NAME_OR_FOLDER [--data DIR] --out DIR [--known-k] [split] [settings]"
     train = commands.add_parser("train", help="train on a benchmark, under the paper's protocol", usage=usage)
     train.add_argument("dataset", metavar="NAME_OR_FOLDER", help=DATASET_HELP)
-    train.add_argument("--data", metavar="DIR", help="the folder that holds the data set")
     train.add_argument("--out", metavar="DIR", required=True, help="the run folder; the same command resumes it")
     train.set_defaults(command=run_train)
-    add_split(train)
-    for command in (demo, train):
-        command.add_argument("--known-k", action="store_true", help="give the method the true number of classes")
-        add_settings(command)
 
     split = commands.add_parser("split", help="write which images are labelled, for another program to use")
     split.add_argument("name", metavar="NAME_OR_FOLDER", help=DATASET_HELP)
-    split.add_argument("--data", metavar="DIR", help="the folder that holds the data set")
     split.add_argument("--out", metavar="FILE.csv", type=Path, required=True)
     split.set_defaults(command=run_split)
-    add_split(split)
 
     usage = "mgce discover SOURCE --out DIR [--labels TABLE] [--n-categories K] [--trust] [settings]"
     discover = commands.add_parser("discover", help="sort your own images into categories", usage=usage)
@@ -74,7 +68,7 @@ def build_parser() -> Parser:
     discover.add_argument("--out", metavar="DIR", required=True, help="the run folder; the same command resumes it")
     discover.add_argument("--labels", metavar="TABLE", help="CSV, TSV or xlsx with the columns path and label")
     discover.add_argument("--trust", action="store_true", help="also hide some known classes, and see them come back")
-    discover.set_defaults(command=run_discover)
+    discover.set_defaults(command=partial(run_round, "discover"))
     add_settings(discover, "Here the recipe is plus, and epochs and views fit the number of images.")
 
     usage = "mgce predict RUN FOLDER --out FILE.csv [settings]"
@@ -91,7 +85,7 @@ def build_parser() -> Parser:
     export.add_argument("--manifest", metavar="FILE.csv", help="write a table of the images and their categories")
     export.add_argument("--source", metavar="DIR", help="the images' folder, if it has moved")
     export.add_argument("--link", action="store_true", help="make symbolic links, not copies")
-    export.set_defaults(command=run_export)
+    export.set_defaults(command=lambda **arguments: mgce.export(**arguments))
     for command in (predict, export):
         command.add_argument("--round", metavar="N", type=int, help="an earlier round, in place of the latest")
 
@@ -101,16 +95,16 @@ def build_parser() -> Parser:
     update.add_argument("--out", metavar="NEXT", required=True, help="the next run's folder")
     update.add_argument("--source", metavar="DIR", help="the images' folder, if it has moved")
     update.add_argument("--labels", metavar="TABLE", help="CSV, TSV or xlsx with the columns path and label")
-    update.set_defaults(command=run_update)
+    update.set_defaults(command=partial(run_round, "update"))
     add_settings(update, "Here those that you leave out are the run's.")
 
     evaluate = commands.add_parser("evaluate", help="show what a run, or any program, got right and wrong")
     evaluate.add_argument("run", metavar="RUN_OR_TABLE", help="a run folder, or a table of path and category")
     evaluate.add_argument("--hierarchy", metavar="TABLE", help="the column class, then one for each coarser level")
-    evaluate.set_defaults(command=run_evaluate)
+    evaluate.set_defaults(command=partial(run_analysis, "evaluate"))
     compare = commands.add_parser("compare", help="show what changed from one run to others")
     compare.add_argument("runs", metavar="RUN", nargs="+", help="two finished run folders or more")
-    compare.set_defaults(command=run_compare)
+    compare.set_defaults(command=partial(run_analysis, "compare"))
     for command in (evaluate, compare):
         command.add_argument("--truth", metavar="TABLE", help="a split file, or the columns path and label")
         command.add_argument("--data", metavar="DIR", help="the images' folder, if it has moved")
@@ -120,15 +114,12 @@ def build_parser() -> Parser:
     reproduce = commands.add_parser("reproduce", help="redraw the paper's tables and figures", usage=usage)
     reproduce.add_argument("studies", metavar="STUDY", nargs="+", help=", ".join(["all", *STUDIES, "FILE.py"]))
     reproduce.add_argument("--datasets", metavar="NAME_OR_FOLDER", nargs="+", required=True, help=DATASET_HELP)
-    reproduce.add_argument("--data", metavar="DIR", help="the folder that holds the data sets")
     reproduce.add_argument("--out", metavar="DIR", required=True, help="for everything; the same command resumes")
     reproduce.add_argument("--seeds", metavar="N", type=int, default=1, help="run seeds 0 to N - 1 [1]")
     quick = "the larger setting of our results: the paper's backbone and k, whole images, 2 views, 50 epochs"
     reproduce.add_argument("--quick-paper", action="store_true", help=quick)
     small = "the smaller one, into figures/laptop: DINOv2-S at 112 pixels, heads of 512, 30 epochs"
     reproduce.add_argument("--laptop", action="store_true", help=small)
-    reproduce.add_argument("--class-share", metavar="X", type=float, help="keep this share of known and new classes")
-    reproduce.add_argument("--per-class", metavar="N", type=int, help="keep this many images of each class")
     reproduce.add_argument("--dry-run", action="store_true", help="list the runs and the work left")
     reproduce.add_argument("--note", metavar="TEXT", default="", help="a line for every caption")
     reproduce.add_argument("--notebooks", action="store_true", help="also run notebooks 6 to 8 on the results")
@@ -137,8 +128,15 @@ def build_parser() -> Parser:
     reproduce.add_argument("--jobs", metavar="N", type=int, help="runs at once [one per GPU, or 1; 256 on Slurm]")
     reproduce.add_argument("--slurm", metavar="KEY=VALUE", nargs="+", default=[], help="sbatch's, as partition=gpu")
     reproduce.set_defaults(command=run_reproduce)
-    add_split(reproduce)
-    add_settings(reproduce)
+    for command in (train, split, reproduce):
+        command.add_argument("--data", metavar="DIR", help="the folder that holds the benchmarks")
+        command.add_argument("--class-share", metavar="X", type=float, help="keep this share of known and new classes")
+        command.add_argument("--per-class", metavar="N", type=int, help="keep this many images of each class")
+        add_split(command)
+    for command in (demo, train):
+        command.add_argument("--known-k", action="store_true", help="give the method the true number of classes")
+    for command in (demo, train, reproduce):
+        add_settings(command)
 
     notebooks = commands.add_parser("notebooks", help="copy the course into a folder, overwriting nothing")
     notebooks.add_argument("folder", metavar="DIR", type=Path)
@@ -197,7 +195,7 @@ def run_train(
 ) -> None:
     if known_k and "n_categories" in settings:
         raise ValueError("--known-k and --n-categories both set K: give one of them")
-    split = {name: settings.pop(name) for name in SPLIT_OPTIONS if name in settings}
+    split = {name: settings.pop(name) for name in (*SPLIT_OPTIONS, "per_class", "class_share") if name in settings}
     images = mgce.load_dataset(dataset, data, **split)
     settings.setdefault("preset", images.preset)
     if known_k:
@@ -221,15 +219,8 @@ def run_split(out: Path, **arguments: Any) -> None:
     print(images, f"Wrote {out}", sep="\n")
 
 
-def run_discover(out: str, **arguments: Any) -> None:
-    _tell(mgce.discover(out=out, **arguments), out)
-
-
-def run_update(run: str, out: str, **arguments: Any) -> None:
-    _tell(mgce.update(run, out, **arguments), out)
-
-
-def _tell(model: Any, out: str) -> None:
+def run_round(function: str, out: str, **arguments: Any) -> None:
+    model = getattr(mgce, function)(out=out, **arguments)
     print(model.summary(), _tally(model.assignments_), sep="\n")
     print(f"Open {Path(out) / 'report.html'}" if model.config.report else f"The run is in {out}")
 
@@ -240,16 +231,8 @@ def run_predict(out: str, **arguments: Any) -> None:
     print(_tally(predict(out=out, **arguments)), f"Wrote {out}", sep="\n")
 
 
-def run_export(**arguments: Any) -> None:
-    mgce.export(**arguments)
-
-
-def run_evaluate(out: str, **arguments: Any) -> None:
-    print(mgce.evaluate(out=out, **arguments), f"The tables and plots are in {out}", sep="\n")
-
-
-def run_compare(out: str, **arguments: Any) -> None:
-    print(mgce.compare(out=out, **arguments), f"The tables and plots are in {out}", sep="\n")
+def run_analysis(function: str, out: str, **arguments: Any) -> None:
+    print(getattr(mgce, function)(out=out, **arguments), f"The tables and plots are in {out}", sep="\n")
 
 
 def run_doctor(device: str) -> None:

@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 
 from mgce import Config
@@ -87,6 +88,14 @@ def test_bad_input_is_one_line_and_a_failure(words, message, capsys, tmp_path, m
     assert line.startswith("mgce: error: ")
     assert message in line
     assert [file.name for file in tmp_path.iterdir()] == ["pyproject.toml"]
+
+
+def test_train_and_split_cut_a_data_set_alike(flags, tmp_path):
+    cut = ["fashion", "--per-class", "12", "--class-share", "0.4"]
+    assert main(["train", *cut, "--out", str(tmp_path / "run"), *flags, "--epochs", "0"]) == 0
+    assert main(["split", *cut, "--out", str(tmp_path / "split.csv")]) == 0
+    trained, listed = (pd.read_csv(tmp_path / file).path.tolist() for file in ("run/assignments.csv", "split.csv"))
+    assert trained == listed and len(trained) == 4 * 12
 
 
 @pytest.mark.parametrize("line", ["cross_entropy(batch.z, batch.y[:3])", "batch.z @ batch.z"])
