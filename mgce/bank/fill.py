@@ -12,7 +12,7 @@ from mgce.backbone.vit import Trunk
 from mgce.backbone.weights import fingerprint
 from mgce.bank import card
 from mgce.bank.encode import encode, n_threads, prefetch
-from mgce.bank.store import Key, Store
+from mgce.bank.store import Key, Store, row_bytes
 from mgce.config import Config
 from mgce.data.crops import read_views
 from mgce.data.images import UNREADABLE, ImageLike, digest
@@ -46,6 +46,10 @@ def read_crops(image: ImageLike, key: bytes, views: list[int], config: Config) -
 
 def n_views_of(config: Config) -> int:
     return config.views if config.epochs else 1
+
+
+def bank_bytes(n_images: int, shape: tuple[int, int], config: Config) -> int:
+    return n_images * n_views_of(config) * sum(row_bytes(*shape).values()) if config.views else 0
 
 
 def store_of(trunk: Trunk, config: Config) -> Store:

@@ -26,6 +26,10 @@ KEY = np.dtype([("digest", "V16"), ("view", "<u4")])
 ELSEWHERE = "set MGCE_CACHE to a folder on a local disk that you may write to"
 
 
+def row_bytes(n_tokens: int, width: int) -> dict[str, int]:
+    return {"tokens": 2 * n_tokens * width, "cls": 4 * width, "keys": KEY.itemsize}
+
+
 def store_sizes() -> dict[str, int]:
     """The bytes that each store takes."""
     folders = sorted(folder for folder in cache_dir().glob("banks/*") if folder.is_dir())
@@ -48,7 +52,7 @@ class Store:
         self.folder = cache_dir() / "banks" / name
         self.folder.mkdir(parents=True, exist_ok=True)
         self.shape = (n_tokens, width)
-        self.row_bytes = {"tokens": 2 * n_tokens * width, "cls": 4 * width, "keys": KEY.itemsize}
+        self.row_bytes = row_bytes(n_tokens, width)
         self._index: dict[Key, int] = {}
 
     def __len__(self) -> int:

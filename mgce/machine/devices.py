@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import Any
 
-GPU_DEFAULTS: dict[str, Any] = {"backbone": "dinov2-base", "views": 8, "epochs": 200}
 CLUSTER = "a card of 80 GB"  # the device that a job is planned for, since a login node cannot see the job's own
 NO_FAISS = "search='faiss' needs faiss: pip install faiss-cpu (or faiss-gpu), or leave search at auto"
-SHAPES = {"dinov2-base": (14, 768), "dinov2-small": (14, 384), "dino-b16": (16, 768)}  # a patch's side, and D
+_VIEW_BYTES = {"dinov2-base": 257 * 768 * 2, "dinov2-small": 257 * 384 * 2}  # in the bank, at 224 pixels
 _BANK_SHARE = 0.64  # of a card's memory. A bank moves there if it takes under 0.7 of what is free
 _USUAL_IMAGES = 8_200  # CUB, Aircraft and Cars have no more
 
@@ -76,15 +75,9 @@ def card_defaults(device: str, n_images: int | None = None) -> dict[str, Any]:
     if device == "cpu":
         return {}
     room = bank_room(device) / (n_images or _USUAL_IMAGES)  # for each image
-    backbone = "dinov2-base" if 2 * view_bytes("dinov2-base") <= room else "dinov2-small"
-    views = min(max(int(room / view_bytes(backbone)), 2), 8)
+    backbone = "dinov2-base" if 2 * _VIEW_BYTES["dinov2-base"] <= room else "dinov2-small"
+    views = min(max(int(room / _VIEW_BYTES[backbone]), 2), 8)
     return {"backbone": backbone, "views": views, "epochs": 25 * views}
-
-
-def view_bytes(backbone: str, image_size: int = 224) -> int:
-    """What the tokens of one view take in a bank, for one of SHAPES."""
-    patch, width = SHAPES[backbone]
-    return 2 * (1 + (image_size // patch) ** 2) * width
 
 
 def _fault(card: str) -> str:

@@ -70,7 +70,7 @@ def slurm_executor(logs: Path, device: str, jobs: int | None, options: dict[str,
         del defaults["cpus-per-task"]
     if device.startswith("cuda") and not _grants_gpu(options):
         defaults["gpus-per-node"] = "1"
-    return partial(_run_on_slurm, logs, defaults | options, jobs or 256)
+    return partial(_run_on_slurm, logs, defaults | options, jobs or 256, asks_for_gpu(device, options))
 
 
 def asks_for_gpu(device: str, options: dict[str, str]) -> bool:
@@ -137,7 +137,7 @@ def _logged(task: Task, environment: dict[str, str], log: Path) -> str | None:
     return task(environment)
 
 
-def _run_on_slurm(logs: Path, options: dict[str, str], jobs: int, tasks: list[Task]) -> Outcomes:
+def _run_on_slurm(logs: Path, options: dict[str, str], jobs: int, on_gpu: bool, tasks: list[Task]) -> Outcomes:
     import submitit
 
     executor = submitit.SlurmExecutor(logs)
@@ -149,7 +149,7 @@ def _run_on_slurm(logs: Path, options: dict[str, str], jobs: int, tasks: list[Ta
     # srun does not inherit sbatch's cores, and where Slurm does not confine a job, the libraries see the whole node.
     executor.update_parameters(additional_parameters=options, srun_args=[f"--cpus-per-task={cores}"] if cores else [])
     try:
-        array = executor.map_array(_slurm_job, tasks, [_share(cores) if cores else {}] * len(tasks))
+        array = executor.map_array(partial(_slurm_job, _share(cores) if cores else {}, on_gpu), tasks)
     except submitit.core.utils.FailedJobError as error:
         raise OSError(f"Slurm refused the batch ({' '.join(str(error).split())}): see --slurm") from None
     running = dict(zip(array, tasks, strict=True))
@@ -169,16 +169,22 @@ def _run_on_slurm(logs: Path, options: dict[str, str], jobs: int, tasks: list[Ta
             job.cancel(check=False)
 
 
-def _slurm_job(task: Task, environment: dict[str, str]) -> str | None:
-    """A job whose time is too short for any progress must not be requeued for ever."""
+def _slurm_job(environment: dict[str, str], on_gpu: bool, task: Task) -> str | None:
+    """A job whose time is too short for any progress must not be requeued for ever, nor may one hold an idle GPU."""
     if int(os.environ.get("SLURM_RESTART_COUNT", 0)) > MOST_REQUEUES:
         return f"it was requeued {MOST_REQUEUES} times: give it longer with --slurm time=..., and it will resume"
+    os.environ.update(environment)
+    try:
+        if on_gpu:
+            find_device("cuda")
+    except ValueError as error:
+        return f"it asked for a GPU, but {error}"
     return task(environment)
 
 
 def _runs_bar(tasks: list[Task]) -> tqdm:
-    """It has no drawn bar, so that a line of a terminal has room for what the runs are doing."""
-    form = "{desc}: {n}/{total} [{elapsed}<{remaining}]{postfix}"
+    """Without the rate, so that a line of a terminal has room for what the runs are doing."""
+    form = "{l_bar}{bar}| {n}/{total} [{elapsed}<{remaining}]{postfix}"
     return bar("runs", len(tasks), True, smoothing=0, miniters=0, bar_format=form)
 
 

@@ -7,12 +7,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from mgce.backbone.vit import Trunk
+from mgce.backbone.weights import load_vit
+from mgce.bank.fill import bank_bytes
 from mgce.cluster.estimator import check_count
 from mgce.config import AUTHORS_K, PRESETS, Config, resolve
 from mgce.data.benchmarks import check_name, load_dataset
 from mgce.data.dataset import Dataset
 from mgce.data.split_options import SPLIT_OPTIONS
-from mgce.machine.devices import GPU_DEFAULTS
+from mgce.machine.devices import CLUSTER, card_defaults
+from mgce.machine.progress import size_text
 from mgce.runs.folder import dataset_folder, is_finished, weights_fingerprints
 from mgce.runs.inputs import Inputs
 from mgce.runs.key import CODE, MACHINE, Fingerprints, run_key, run_settings
@@ -59,6 +63,11 @@ class Job:
     @cached_property
     def key(self) -> str:
         return run_key(self.config, self.fingerprints)
+
+
+class Backbone(NamedTuple):
+    fingerprints: Fingerprints
+    shape: tuple[int, int]  # of a view's tokens
 
 
 class Cell(NamedTuple):
@@ -121,7 +130,7 @@ class Plan:
         self.cells: list[Cell] = []
         self.jobs: dict[tuple[str, str], Job] = {}  # by data set and run key
         self._loaded: dict[str, SplitDataset] = {}
-        self._weights: dict[tuple[str, int], Fingerprints] = {}  # by backbone and image size
+        self._backbones: dict[tuple[str, int], Backbone] = {}  # by name and image size
 
         variants = [(name, *item) for name, study in self.studies.items() for item in study.variants.items()]
         variants = [(*names, variant) for *names, variant in variants if laptop or not variant.get("laptop_only")]
@@ -160,7 +169,7 @@ class Plan:
         for seed in range(MOST_SEEDS):
             config = self.config(dataset, variant, seed, images.data.n_classes, len(images.data))
             check_count(config.n_categories, images.data.y)
-            fingerprints = given or images.fingerprints | self._weights_of(config)
+            fingerprints = given or images.fingerprints | self._backbone(config).fingerprints
             case = self.studies[study].plot == "case" and config.epochs > 0
             wanted = Job(images, config, features, fingerprints, f"{study}: {title}", {readout}, case)
             if seed >= self.seeds and not self.entry(wanted):
@@ -196,10 +205,11 @@ class Plan:
         whole = load_dataset(self.datasets[dataset].source, self.data, **kept)
         return Features.of(variant["features"], variant.get("paths"), data, whole)
 
-    def _weights_of(self, config: Config) -> Fingerprints:
-        if (which := (config.backbone, config.image_size)) not in self._weights:
-            self._weights[which] = weights_fingerprints(config)
-        return self._weights[which]
+    def _backbone(self, config: Config) -> Backbone:
+        if (which := (config.backbone, config.image_size)) not in self._backbones:
+            vit = load_vit(*which)
+            self._backbones[which] = Backbone(weights_fingerprints(config, vit), Trunk(vit).shape)
+        return self._backbones[which]
 
     def config(self, dataset: str, variant: Variant, seed: int, n_classes: int, n_images: int | None = None) -> Config:
         """The variant's settings beat the batch's, which beat those of --quick-paper or --laptop."""
@@ -223,7 +233,7 @@ class Plan:
             request |= {"epochs": 0, "graph_on": "backbone"}
         if self.remote:  # only to plan with: `arguments` passes the device on as it was given
             request["device"] = "cpu"
-        config = resolve(request, n_images, card=GPU_DEFAULTS if self.remote_gpu else None)
+        config = resolve(request, n_images, card=card_defaults(CLUSTER, n_images) if self.remote_gpu else None)
         if "predictions" not in variant:
             readout.check(config)
         return config
@@ -271,6 +281,9 @@ class Plan:
             "ledger": self.ledgers[data.name].file,
         }
 
+    def bank_bytes(self, job: Job) -> int:
+        return 0 if job.features else bank_bytes(len(job.images.data), self._backbone(job.config).shape, job.config)
+
     def describe(self) -> str:
         """A line per run, and then one on the work that is left."""
         lines, epochs = [], 0
@@ -281,6 +294,8 @@ class Plan:
             epochs += job.config.epochs if state == "train" else 0
             lines.append(f"{state:5}  {job.images.data.name}/{name}  seed {job.config.seed}  {job.title}")
         needed = f"{len(self.cells)} results need {len(self.jobs)} runs"
+        if largest := max(map(self.bank_bytes, self.left()), default=0):
+            needed += f" and banks of up to {size_text(largest)}"
         return "\n".join([*lines, f"{needed}; {len(self.left())} are left, with {epochs:,} epochs to train"])
 
 

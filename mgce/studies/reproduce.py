@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from mgce.data.tables import write_table
-from mgce.machine.progress import bar, say
+from mgce.machine.progress import say
 from mgce.runs.folder import write_whole
 from mgce.studies import batch
 from mgce.studies.case import ROLES, case_classes
@@ -96,22 +96,20 @@ def _listed(names: Names) -> Sequence[str | Path]:
 def run_studies(plan: Plan, executor: batch.Executor, failures: list[str]) -> Iterator[str]:
     """Run the jobs that are left, and yield each study as soon as its runs have ended. `failures` grows."""
     waiting = {f"{job.images.data.name}-{plan.folder(job).name}": job for job in plan.left()}
-    tasks = [batch.Task(name, plan.arguments(job)) for name, job in waiting.items()]
+    tasks = [batch.Task(name, plan.arguments(job), plan.bank_bytes(job)) for name, job in waiting.items()]
     busy = plan.studies_of(waiting.values())
     yield from (study for study in plan.studies if study not in busy)
-    with bar("runs", len(tasks), bool(tasks), unit="run", smoothing=0) as progress:
-        for task, problem in executor(tasks) if tasks else ():
-            job = waiting.pop(task.name)
-            plan.ledgers[job.images.data.name].read()
-            if not (problem or plan.entry(job)):
-                problem = "its images, its weights or its code changed while the batch ran"
-            if problem:
-                failures.append(f"{job.images.data.name}, seed {job.config.seed}, {job.title}: {problem}")
-                say(f"FAILED {failures[-1]}", True)
-            progress.update()
-            still_busy = plan.studies_of(waiting.values())
-            yield from sorted(busy - still_busy)
-            busy = still_busy
+    for task, problem in executor(tasks) if tasks else ():
+        job = waiting.pop(task.name)
+        plan.ledgers[job.images.data.name].read()
+        if not (problem or plan.entry(job)):
+            problem = "its images, its weights or its code changed while the batch ran"
+        if problem:
+            failures.append(f"{job.images.data.name}, seed {job.config.seed}, {job.title}: {problem}")
+            say(f"FAILED {failures[-1]}", True)
+        still_busy = plan.studies_of(waiting.values())
+        yield from sorted(busy - still_busy)
+        busy = still_busy
 
 
 def write_study(plan: Plan, name: str, note: str = "", bare: bool = False) -> pd.DataFrame:

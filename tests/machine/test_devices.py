@@ -130,15 +130,24 @@ def test_only_a_long_run_on_a_card_clusters_less_often(plug, settings, every):
 
 
 @pytest.mark.parametrize("variant", [{}, {"recipe": "plus"}, {"recipe": "authors"}, {"epochs": 30}])
-@pytest.mark.parametrize("dataset", ["cub", "demo", "my-folder"])
-def test_a_run_for_a_clusters_card_is_planned_as_on_that_card(plug, tmp_path, dataset, variant):
+@pytest.mark.parametrize(
+    ("dataset", "n_images"),
+    [("cub", 6000), ("demo", 6000), ("my-folder", 6000), ("cifar100", 50_000), ("imagenet100", 127_115)],
+)
+def test_a_run_for_a_clusters_card_is_planned_as_on_that_card(plug, tmp_path, dataset, n_images, variant):
     def planned(**where):
-        return run_settings(Plan([], [], None, tmp_path, **where).config(dataset, variant, 0, 200, 6000))
+        return run_settings(Plan([], [], None, tmp_path, **where).config(dataset, variant, 0, 200, n_images))
 
     plug()
     from_a_login_node = planned(remote_gpu=True)
     plug("H100")
     assert from_a_login_node == planned()
+
+
+def test_a_plan_gives_the_size_that_the_bank_then_has(tiny, tmp_path):
+    plan = Plan(["components"], ["fashion"], None, tmp_path, per_class=10, **tiny)
+    assert "and banks of up to 977kB;" in plan.describe()  # 100 images x 2 views x (17 x 128 x 2 + 128 x 4 + 20)
+    assert set(map(plan.bank_bytes, plan.left())) == {976_800}
 
 
 def test_on_a_mac_the_trunk_alone_takes_the_gpu(plug, monkeypatch, tiny, photos, fitted, empty_cache):

@@ -5,7 +5,7 @@ import torch
 
 from mgce import reproduce
 from mgce.runs import folder
-from mgce.studies import batch
+from mgce.studies import batch, plan
 from mgce.studies import reproduce as module
 from mgce.studies.catalogue import STUDIES, Study
 from mgce.viz.style import Plot
@@ -16,7 +16,9 @@ def hub(monkeypatch):
     """A plan hashes the backbone's weights. Here the hub has one number for them, so that nothing is downloaded."""
     model, real = torch.nn.Linear(1, 1, bias=False).requires_grad_(False), folder.load_vit
     model.weight.fill_(1)
-    monkeypatch.setattr(folder, "load_vit", lambda name, size: real(name, size) if Path(name).is_file() else model)
+    model.measured_width = 1
+    for user in (folder, plan):
+        monkeypatch.setattr(user, "load_vit", lambda name, size: real(name, size) if Path(name).is_file() else model)
     return model.weight
 
 

@@ -82,9 +82,9 @@ def submit(tmp_path, monkeypatch):
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
 
-    def submit(tasks, options):
+    def submit(tasks, options, device="cuda"):
         with pytest.raises(OSError, match=r"Slurm refused the batch .*no such partition"):
-            list(slurm_executor(tmp_path / "logs", "cuda", None, options)(tasks))
+            list(slurm_executor(tmp_path / "logs", device, None, options)(tasks))
         return (tmp_path / "script").read_text().splitlines()
 
     return submit
@@ -96,13 +96,25 @@ def test_srun_is_given_the_cores(submit):
     assert "--cpus-per-task=5" in next(line for line in lines if line.startswith("srun")).split()
 
 
+def run_the_job(logs, **environment):
+    """As a node would run the one that was submitted."""
+    (pickled,) = logs.glob("*.pkl")
+    pickled.rename(logs / "7_submitted.pkl")
+    in_a_job = {"SUBMITIT_EXECUTOR": "slurm", "SLURM_JOB_ID": "7"} | environment
+    subprocess.run([sys.executable, "-m", "submitit.core._submit", logs], env=os.environ | in_a_job)
+
+
+def test_a_job_that_cannot_use_the_gpu_it_asked_for_ends_at_once(submit, tmp_path, capfd):
+    submit(scripted(tmp_path, "works"), {"gres": "gpu:1"}, "auto")
+    run_the_job(tmp_path / "logs", CUDA_VISIBLE_DEVICES="")
+    assert b"it asked for a GPU, but device 'cuda' is not" in (tmp_path / "logs/7_0_result.pkl").read_bytes()
+    assert "said works" not in capfd.readouterr().out
+
+
 @pytest.mark.parametrize(("restarts", "requeued"), [(0, True), (21, False)])
 def test_a_preempted_job_is_requeued_but_not_for_ever(submit, tmp_path, restarts, requeued):
-    submit(scripted(tmp_path, "preempted"), {})
-    (pickled,) = (tmp_path / "logs").glob("*.pkl")
-    pickled.rename(tmp_path / "logs/7_submitted.pkl")
-    in_a_job = {"SUBMITIT_EXECUTOR": "slurm", "SLURM_JOB_ID": "7", "SLURM_RESTART_COUNT": str(restarts)}
-    subprocess.run([sys.executable, "-m", "submitit.core._submit", tmp_path / "logs"], env=os.environ | in_a_job)
+    submit(scripted(tmp_path, "preempted"), {}, "cpu")
+    run_the_job(tmp_path / "logs", SLURM_RESTART_COUNT=str(restarts))
     if requeued:
         assert (tmp_path / "told").read_text() == "requeue 7\n"
     else:
@@ -161,7 +173,7 @@ def test_a_batch_shows_it_while_they_run(tmp_path, monkeypatch):
             return True
 
         def write(self, text):
-            if "runs: 0/1" in text and "1 bank 12% (01:13 left)" in text:
+            if "| 0/1" in text and "1 bank 12% (01:13 left)" in text:
                 (tmp_path / "seen").touch()
             return super().write(text)
 
@@ -170,7 +182,7 @@ def test_a_batch_shows_it_while_they_run(tmp_path, monkeypatch):
     give_up.start()
     assert [problem for _, problem in local_executor(tmp_path, "cpu", 1)([Filling("run", {})])] == [None]
     give_up.cancel()
-    assert "1 bank 12% (01:13 left)" in sys.stderr.getvalue() and "runs: 1/1" in sys.stderr.getvalue()
+    assert "1 bank 12% (01:13 left)" in sys.stderr.getvalue() and "| 1/1" in sys.stderr.getvalue()
 
 
 def test_slurm_without_submitit_says_what_to_install(tmp_path, monkeypatch):
