@@ -111,12 +111,12 @@ def _from_file(name: str, image_size: int, file: Path) -> VisionTransformer:
     in_jax = file.suffix == ".npz"
     state = {} if in_jax else _under(re.escape(max(dict(blank.named_parameters()), key=len)), _read(file), file)
 
-    def load(strict: bool) -> VisionTransformer:
-        source = {"state_dict": dict(state), "file": str(file), "custom_load": in_jax, "classifier": None}
+    def load(strict: bool, **more: None) -> VisionTransformer:
+        source = {"state_dict": dict(state), "file": str(file), "custom_load": in_jax, **more}
         return _create(name, image_size, pretrained=True, pretrained_strict=strict, pretrained_cfg_overlay=source)
 
     try:
-        model = load(strict=True)
+        model = load(strict=True, classifier=None)
     except Exception as error:  # timm's filters have no common base for their errors
         spare = _keys(error, "Unexpected")
         of_body = [key for key in spare if hasattr(blank, key.partition(".")[0]) and not re.match(CLASSIFIER, key)]

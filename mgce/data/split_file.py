@@ -85,7 +85,8 @@ def read_held_out(table: Table, rows: pd.DataFrame) -> pd.Series:
 
 def apply_split(data: Dataset, table: Table) -> Dataset:
     """The images of `data` that the table lists, labelled and held out as it says. Its `truth` wins over data's."""
-    rows = read_image_table(table, data.root, data.paths, ["label"], ["truth", "is_old"], others=HELD_OUT_COLUMNS)
+    optional = ["truth", "is_old", "held_out"]
+    rows = read_image_table(table, data.root, data.paths, ["label"], optional, others=HELD_OUT_COLUMNS)
     _refuse(table, rows.path, rows.image.duplicated(), "has a row already")
     rows = rows.sort_values("image")
     data = data.subset(rows.image)

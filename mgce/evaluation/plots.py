@@ -62,7 +62,7 @@ def plot_confusion(evaluation: Evaluation) -> Plot:
         cells = np.column_stack([cells, counts.sum(axis=1) - kept.sum(axis=1)])
         names.append("(others)")
 
-    figure, ax = canvas(2.2 + 0.27 * len(labels))
+    figure, ax = canvas(1.6 + 0.045 * max(map(len, names)) + 0.27 * len(labels))
     shares = cells / cells.sum(1, keepdims=True)
     ax.imshow(shares, cmap=SHADES, vmin=0, vmax=1, aspect="auto")
     for row, column in np.argwhere(cells):

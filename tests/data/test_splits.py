@@ -210,6 +210,11 @@ def test_any_name_for_the_held_out_images_is_read(folder, columns):
     assert split_with(folder, **columns).test.paths == ["blue/blue1.png"]
 
 
+def test_the_labels_column_may_have_any_name_beside_ours(folder, tmp_path):
+    (file := tmp_path / "split.csv").write_text("path,breed,held_out\nred0.png,red,0\nred1.png,,0\nred2.png,,1\n")
+    assert load_dataset(folder, split=file).labels == ["red", None]
+
+
 def test_parts_that_could_mean_anything_are_refused(folder):
     for columns in ({"split": [0, 0, 0, 1]}, {"set": ["train", "train", "train", "query"]}):
         with pytest.raises(ValueError, match="neither train nor test"):
