@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mgce import clustering_accuracy
+from mgce.config import DEFAULTS
 from mgce.evaluation.errors import OUTCOMES, TAKEN_FOR, evaluate_run
 from mgce.evaluation.plots import plot_classes, plot_confusion
 from mgce.runs.folder import Run
@@ -28,8 +29,7 @@ def run_of(cells, known=("cat", "dog"), folder="pile"):
     table = pd.DataFrame(rows, columns=["label", "category", "status"])
     table = table.assign(path=[f"{folder}/{i % 2}/{i // 2}.jpg" for i in table.index], confidence=1.0)
     new = sorted(set(table.category) - {"", *known})
-    manifest = {"input": "images", "recipe": "mgce", "backbone": "b", "device": "cpu"}
-    manifest |= dict.fromkeys(["image_size", "views", "epochs", "seed"], 0)
+    manifest = DEFAULTS | {"input": "images", "device": "cpu"}
     metrics = {"n_categories": len(known) + len(new), "n_categories_given": False, "k": 5, "expert_k": [5]}
     trace = {"concepts": np.zeros((1, 1, len(table)), int)}
     assignments, names = table[["path", "category", "status", "confidence"]], {"known": list(known), "new": new}
