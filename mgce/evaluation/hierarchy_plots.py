@@ -71,16 +71,14 @@ def plot_tree(evaluation: Evaluation, label: str | None = None, roots: int = 4) 
 
 
 def _leaves(images: pd.DataFrame, experts: list[str], label: str | None, roots: int) -> pd.DataFrame:
-    """A row per leaf to draw, with its concept for each expert, in the order of the drawing."""
-    sizes = images.value_counts(experts)
-    leaves = sizes[sizes >= SMALLEST_LEAF].index.to_frame(index=False)
-    root = experts[0]
-    if label is None:
-        chosen = leaves[root].value_counts().index[:roots]
-    elif label in set(images.label):
-        chosen = images[root][images.label == label].value_counts().index[:roots]
-    else:
+    """A row per leaf to draw, with its concept for each expert. Of a class, only the leaves that hold its images."""
+    counted = images if label is None else images[images.label == label]
+    if counted.empty and label is not None:
         raise ValueError(f"no concept holds a scored image of the class {label!r}")
+    sizes = counted.value_counts(experts)
+    leaves = sizes[sizes >= min(SMALLEST_LEAF, sizes.max())].index.to_frame(index=False)
+    root = experts[0]
+    chosen = (leaves if label is None else counted)[root].value_counts().index[:roots]
     return leaves[leaves[root].isin(chosen)].groupby(root).head(LEAVES_PER_ROOT).sort_values(experts)
 
 

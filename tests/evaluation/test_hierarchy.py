@@ -37,8 +37,7 @@ def test_each_expert_agrees_with_its_own_level(planted):
 
 def test_the_tree_counts_what_each_branch_holds(planted):
     texts = [text.get_text() for text in plot_tree(evaluate(planted), "red").axes[0].texts[:-1]]
-    by_expert = ["coarse", "16 yellow\n8 red", "base", "8 red", "16 yellow", "fine", "4 red", "4 red"]
-    assert texts == [*by_expert, "8 yellow", "8 yellow"]
+    assert texts == ["coarse", "16 yellow\n8 red", "base", "8 red", "fine", "4 red", "4 red"]
     with pytest.raises(ValueError, match="class 'pink'"):
         plot_tree(evaluate(planted), "pink")
 
