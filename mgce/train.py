@@ -58,7 +58,7 @@ def train(
         yield Epoch(epoch, z, clustering, losses)
         if epoch < config.epochs:
             if step.extra:
-                step.extra.begin_epoch(z, concepts, epoch)
+                step.extra.begin_epoch(z, concepts, epoch, y)
             losses = train_epoch(step, views, y, v, concepts, epoch, on_step, clusterer.partners(concepts, epoch))
 
 

@@ -28,6 +28,7 @@ class Batch(NamedTuple):
     projections: Tensor  # [N, 256]
     concepts: Tensor  # [E, N] -1 is an outlier
     epoch: int  # from 0
+    labels: Tensor = torch.empty(0)  # [N] y, of all images
 
 
 class ExtraLoss:
@@ -48,11 +49,12 @@ class ExtraLoss:
         self.module.to(config.device)
 
     @torch.no_grad()
-    def begin_epoch(self, z: Tensor, concepts: np.ndarray, epoch: int) -> None:
+    def begin_epoch(self, z: Tensor, concepts: np.ndarray, epoch: int, y: np.ndarray) -> None:
         # By epoch, so that a loss that draws random numbers draws the same in a resumed run.
         torch.manual_seed(int(np.random.SeedSequence([self.config.seed, epoch]).generate_state(1)[0]))
         projections = torch.cat([self.network.instance_head(piece)[0] for piece in z.float().split(4096)])
-        self.whole_set = z.float(), projections, torch.from_numpy(concepts).to(z.device), epoch
+        found, labels = (torch.tensor(array, device=z.device) for array in (concepts, y))
+        self.whole_set = z.float(), projections, found, epoch, labels
 
     def __call__(self, z: Tensor, h: Tensor, y: Tensor, images: np.ndarray) -> Tensor:
         value = self.function(Batch(z.float(), h, y, torch.from_numpy(images).to(z.device), *self.whole_set))

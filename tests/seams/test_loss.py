@@ -45,6 +45,7 @@ def test_the_batch_holds_what_it_says(tiny, photos):
         assert (batch.z.shape, batch.h.shape, batch.projections.shape) == ((64, 128), (64, 256), (80, 256))
         assert torch.equal(batch.rows[:32], batch.rows[32:])
         assert torch.equal(batch.y, y[batch.rows])
+        assert torch.equal(batch.labels, y)
         np.testing.assert_allclose(batch.features, model.trace_["features"][batch.epoch], atol=2e-3)
         np.testing.assert_equal(batch.concepts.numpy(), model.trace_["concepts"][batch.epoch])
         assert (batch.z.requires_grad, batch.features.requires_grad) == (True, False)
