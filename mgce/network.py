@@ -1,4 +1,4 @@
-"""Everything that trains: the backbone's last block, and the heads on it."""
+"""Everything that trains: the backbone's last blocks, and the heads on it."""
 
 from itertools import pairwise
 
@@ -65,7 +65,7 @@ class Network(nn.Module):
         hidden = config.hidden_dim
         depth = config.head_depth
         self.width, self.n_known = width, n_known
-        self.last = trainable_end(vit, generator)
+        self.last = trainable_end(vit, config.blocks, generator)
         self.instance_head = Heads(1, [width, hidden, hidden, INSTANCE_DIM], generator)  # φ
         # The switchable classifier: a row per known class or, when K is given, per category.
         self.classifier = _random(config.n_categories or max(n_known, 1), width, generator=generator)

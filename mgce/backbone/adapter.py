@@ -27,9 +27,9 @@ class Adapter(nn.Module):
         return x + scale * F.linear(F.gelu(F.linear(F.layer_norm(x, x.shape[-1:]), self.down)), self.up)
 
 
-def trainable_end(model: nn.Module, generator: torch.Generator | None = None) -> LastBlock | Adapter:
+def trainable_end(model: nn.Module, blocks: int = 1, generator: torch.Generator | None = None) -> LastBlock | Adapter:
     """What follows the trunk, as a copy that may train."""
     if is_plain_vit(model):
         vit: Any = model
-        return LastBlock(deepcopy(vit.blocks[-1]), deepcopy(vit.norm))
+        return LastBlock(deepcopy(vit.blocks[-1]), deepcopy(vit.norm), deepcopy(vit.blocks[-blocks:-1]))
     return Adapter(feature_width(model), generator)

@@ -5,6 +5,7 @@ Any other timm model is all trunk, and adapter.py has what trains on it.
 Shapes: B images, T tokens, D channels, H heads of d channels.
 """
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -20,20 +21,24 @@ PIECE_BYTES = 3 * 2**20  # of tokens: about what two cores keep in cache between
 class Tokens(NamedTuple):
     """The trunk's output for a batch. It points into `store`, which may be a whole bank, and copies nothing."""
 
-    store: Tensor  # [any, T, D] x̂: tokens after LayerNorm, without its γ and β
+    store: Tensor  # [any, T, D] x̂: tokens after LayerNorm, without its γ and β. Raw tokens, if several blocks train
     rows: Tensor  # [B] the batch's rows of the store
     cls: Tensor  # [B, D] the raw CLS token, for the residual
 
 
 class Trunk(nn.Module):
-    """Everything before a plain ViT's last block, or all of another model. It never trains, so its output is kept."""
+    """All before a plain ViT's last `blocks`, or all of another model. It never trains, so its output is kept."""
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, vit: VisionTransformer) -> None:
+    def __init__(self, vit: VisionTransformer, blocks: int = 1) -> None:
         super().__init__()
-        self.vit = vit.eval()
+        self.vit, self.blocks = vit.eval(), blocks
+        if blocks > 1:
+            if why := why_not_plain(vit) or (f"it has only {len(vit.blocks)}" if blocks > len(vit.blocks) else ""):
+                raise ValueError(f"blocks={blocks}: this backbone cannot train so many, since {why}")
+            self.register_buffer("cut", torch.tensor(blocks))  # a bank is named by a hash of the trunk's tensors
         statistics = getattr(vit, "pretrained_cfg", {})
         for name, default in (("mean", IMAGENET_DEFAULT_MEAN), ("std", IMAGENET_DEFAULT_STD)):
             self.register_buffer(name, 255 * torch.tensor(statistics.get(name, default)))
@@ -50,7 +55,9 @@ class Trunk(nn.Module):
             feature = self.vit(x).float()
             return feature[:, None], feature
         x = self.vit.norm_pre(self.vit._pos_embed(self.vit.patch_embed(x)))
-        x = self.vit.blocks[:-1](x).float()
+        x = self.vit.blocks[: -self.blocks](x).float()
+        if self.blocks > 1:  # every token has a residual to keep
+            return x, x[:, 0]
         return F.layer_norm(x, x.shape[-1:], eps=self.vit.blocks[-1].norm1.eps), x[:, 0]
 
 
@@ -58,19 +65,25 @@ class LastBlock(nn.Module):
     """The ViT's last block and final norm, for the CLS token alone. Exact, at a fiftieth of the block's cost.
 
     One query needs no keys: q·(Wk xⱼ) = (Wkᵀ q)·xⱼ. And it needs no values: Σ aⱼ Wv xⱼ = Wv Σ aⱼ xⱼ.
-    So no patch token is ever multiplied by a weight matrix.
+    So no patch token is ever multiplied by a weight matrix. That cannot hold for any `earlier` blocks that train
+    too, since the last reads all of their output: they run as timm has them.
     """
 
-    def __init__(self, block: Block, norm: nn.Module) -> None:
+    def __init__(self, block: Block, norm: nn.Module, earlier: Iterable[nn.Module] = ()) -> None:
         super().__init__()
         self.block, self.norm = block, norm.requires_grad_(False)
+        self.earlier = nn.Sequential(*earlier)
 
     def forward(self, tokens: Tokens) -> Tensor:
         """-> z [B, D]"""
+        tokens = self._after_earlier_blocks(tokens)
         block, attn, x = self.block, self.block.attn, tokens.cls
         gamma, beta = block.norm1.weight, block.norm1.bias
         probes, w_v, b_v = self._probes_and_values(x)
-        pooled = AttentionPool.apply(probes, tokens.store, tokens.rows)  # [B, H, D]
+        if self.earlier:  # the tokens need a gradient too
+            pooled = (probes @ tokens.store.mT).softmax(-1) @ tokens.store
+        else:
+            pooled = AttentionPool.apply(probes, tokens.store, tokens.rows)  # [B, H, D]
         values = torch.einsum("bhD,hdD->bhd", pooled, w_v * gamma) + ((w_v * beta).sum(-1) + b_v)
 
         x = x + block.ls1(attn.proj(values.flatten(1)))
@@ -79,8 +92,16 @@ class LastBlock(nn.Module):
 
     def attention(self, tokens: Tokens) -> Tensor:
         """-> [B, H, T] the CLS token's weight on each token, which `forward` pools with. Each row sums to 1."""
+        tokens = self._after_earlier_blocks(tokens)
         probes, _, _ = self._probes_and_values(tokens.cls)
         return (probes @ tokens.store[tokens.rows].to(probes.dtype).mT).softmax(-1)
+
+    def _after_earlier_blocks(self, tokens: Tokens) -> Tokens:
+        if not self.earlier:
+            return tokens
+        x = self.earlier(torch.cat([tokens.cls[:, None], tokens.store[tokens.rows, 1:].float()], 1))
+        standardised = F.layer_norm(x, x.shape[-1:], eps=self.block.norm1.eps)
+        return Tokens(standardised, torch.arange(len(x), device=x.device), x[:, 0])
 
     def _probes_and_values(self, cls: Tensor) -> tuple[Tensor, Tensor, Tensor | int]:
         """The probes [B, H, D], whose product with x̂ⱼ is token j's score; and Wv [H, d, D] with its bias [H, d]."""

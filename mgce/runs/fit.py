@@ -136,7 +136,7 @@ def _views(inputs: Inputs, vit: VisionTransformer, config: Config) -> Views:
     if config.verbose and not config.preset and config.extra_loss is None:
         seconds = expected_seconds(data, vit, config)
         say(f"Expected time on {config.device}, from the start: {in_words(seconds)}.", True)
-    views = (Bank if config.views else FreshCrops)(data.images, data.keys, Trunk(vit), config)
+    views = (Bank if config.views else FreshCrops)(data.images, data.keys, Trunk(vit, config.blocks), config)
     if not views.readable.all():
         first = data.paths[views.readable.argmin()]
         warnings.warn(f"{(~views.readable).sum():,} unreadable images are left out, first {first}", stacklevel=1)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 from timm.models.vision_transformer import VisionTransformer
-from torch import Tensor
+from torch import Tensor, nn
 
 from mgce.backbone.adapter import trainable_end
 from mgce.backbone.clip import GELU, with_gelu
@@ -54,13 +54,16 @@ class Fitted:
 
     @cached_property
     def network(self) -> Network:
-        """The trained last block and heads."""
+        """The trained last blocks and heads."""
         trained = self._stored("network.")
         n_known = len(trained.get("classifier", self.run.names["known"]))  # a round may have trained on more
         network = Network(self.vit, n_known, self.config)
         if trained:
             network.load_state_dict(trained)
         return network.to(self.config.device)
+
+    def _untrained(self) -> nn.Module:
+        return trainable_end(self.vit, self.config.blocks).to(self.config.device)
 
     def reviewed(self) -> Run:
         return self.round.reviewed() if self.round else self.run
@@ -71,7 +74,7 @@ class Fitted:
     def views(self, data: Collection, banked: bool = False) -> Views:
         """A benchmark's test images go through the bank, which a study's runs share."""
         kind = Bank if banked else FreshCrops
-        return kind(data.images, data.keys, Trunk(self.vit), replace(self.config, epochs=0))
+        return kind(data.images, data.keys, Trunk(self.vit, self.config.blocks), replace(self.config, epochs=0))
 
     @tidy_memory()
     @torch.no_grad()
@@ -85,7 +88,7 @@ class Fitted:
     def attention(self, data: Collection, frozen: bool) -> np.ndarray:
         if why := why_not_plain(self.vit):
             raise ValueError(f"backbone {self.config.backbone!r} has no attention to show: {why}")
-        last: Any = trainable_end(self.vit).to(self.config.device) if frozen else self.network.last
+        last: Any = self._untrained() if frozen else self.network.last
         shape = (last.block.attn.num_heads, *self.vit.patch_embed.grid_size)
         views, first_patch = self.views(data), self.vit.num_prefix_tokens
         weights = _stacked([last.attention(one)[..., first_patch:] for one in one_by_one(views)], 0)
@@ -108,7 +111,7 @@ class Fitted:
     @torch.no_grad()
     def _place(self, views: Views, paths: list[str]) -> pd.DataFrame:
         network = self.network
-        untrained = trainable_end(self.vit).to(self.config.device)
+        untrained = self._untrained()
         trained, frozen = [], []
         for one in one_by_one(views):
             z = network.last(one)
