@@ -124,7 +124,7 @@ def canvas(height: float, rows: int = 1, columns: int = 1, **options: Any) -> tu
 @styled
 def caption(figure: Plot, text: str) -> Plot:
     """The line under a figure that says what it was measured on."""
-    lines = [textwrap.fill(line, int(19 * figure.get_figwidth())) for line in text.splitlines()]
+    lines = [textwrap.fill(line, int(17.5 * figure.get_figwidth())) for line in text.splitlines()]
     figure.supxlabel("\n".join(lines), x=0.995, ha="right", fontsize=7.5, color=GREY)
     return figure
 
