@@ -67,10 +67,9 @@ def fill_store(store: Store, images: dict[bytes, ImageLike], trunk: Trunk, confi
     missing = _lacking(store.index(), images, n_views)
 
     def compute(part: list[bytes]) -> None:
-        left = _lacking(store.index(), part, n_views)
-        done_by_other_runs = {key: missing[key] for key in part if key in missing and key not in left}
-        progress.update(_count(done_by_other_runs))
-        for keys, tokens, cls in _encoded(images, left, trunk, config):
+        left_in_all = _count(_lacking(store.index(), missing, n_views))
+        progress.update(progress.total - left_in_all - progress.n)  # what other runs have done meanwhile
+        for keys, tokens, cls in _encoded(images, _lacking(store.index(), part, n_views), trunk, config):
             store.append(keys, tokens.view(torch.int16).cpu().numpy(), cls.cpu().numpy())
             progress.update(len(keys))
 
