@@ -22,11 +22,6 @@ from mgce.machine.progress import bar, say, size_text
 LAYOUT = 1  # part of a store's name: raise it when crops or files change, and old stores are left unread
 
 
-def missing_views(keys: Iterable[bytes], trunk: Trunk, config: Config) -> dict[bytes, list[int]]:
-    """What a bank of these images would have to compute."""
-    return _lacking(store_of(trunk, config).index(), keys, n_views_of(config))
-
-
 def try_views(image: ImageLike, key: bytes, views: list[int], config: Config) -> list[np.ndarray]:
     """No crops for an unreadable image."""
     try:

@@ -23,7 +23,6 @@ from mgce.runs.checkpoint import Record
 from mgce.runs.finish import finish
 from mgce.runs.fitted import Fitted, weights_to_store
 from mgce.runs.folder import Run, claim, is_finished, make_manifest, resolve_in
-from mgce.runs.forecast import clustering_seconds, expected_seconds, in_words
 from mgce.runs.inputs import Inputs
 from mgce.runs.order import in_order
 from mgce.runs.previous import Previous
@@ -110,7 +109,6 @@ def fit_vectors(request: Settings, inputs: Inputs, out: Path | None = None, prev
         if out and is_finished(out):
             say(f"{out} holds this run, finished: loading it.", config.verbose)
             return Fitted(Run.read(out), config)
-        say(f"Expected time: {in_words(clustering_seconds(len(inputs), config))}.", config.verbose)
 
         inputs = in_order(inputs, config)
         z = torch.as_tensor(inputs.vectors)
@@ -131,11 +129,7 @@ def fit_vectors(request: Settings, inputs: Inputs, out: Path | None = None, prev
 
 
 def _views(inputs: Inputs, vit: VisionTransformer, config: Config) -> Views:
-    """The long work starts here, so its time is announced first."""
     data = inputs.data
-    if config.verbose and not config.preset and config.extra_loss is None:
-        seconds = expected_seconds(data, vit, config)
-        say(f"Expected time on {config.device}, from the start: {in_words(seconds)}.", True)
     views = (Bank if config.views else FreshCrops)(data.images, data.keys, Trunk(vit, config.blocks), config)
     if not views.readable.all():
         first = data.paths[views.readable.argmin()]
