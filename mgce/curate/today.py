@@ -66,23 +66,20 @@ class Today:
         self.by_folder: list[str] = []  # the paths that a subfolder labels, though a table is in use
         self.unlisted: list[str] = []  # paths that have gone, and that the table may still list
 
-        labels = None
+        labels, photographs = None, Photographs(old.run, source)
         if old.run.manifest["input"] == "vectors":
-            self.place = _vectors_file(old, source)
-            self.table = _label_table(old, table, self.place)
-            labels = self._read_vectors()
-            seen = self._recognise(machine)
-            if not any(seen):
+            labels = self._read_vectors(source, table)
+            if not any(seen := self._recognise(machine)):
                 raise ValueError(
                     f"nothing tells which of the vectors in {self.place} is which image: "
                     "keep the run's paths in the label table, or else its rows, for this one round"
                 )
         else:
-            photographs = self._read_images(source)
-            self.table = _label_table(old, table, self.place)
+            self._read_images(photographs, table)
             seen = self._recognise(machine)
-            if not photographs.found and 2 * sum(map(bool, seen)) <= len(seen):  # or else they have all been edited
-                raise FileNotFoundError(photographs)
+            needed = 1 if photographs.found else len(seen) / 2  # they are not found if every one has been edited
+            if not seen or sum(map(bool, seen)) < needed:
+                raise FileNotFoundError(f"the run's photographs are not in {photographs.folder}: give --source")
         self.old_rows = np.array([one.row if one else -1 for one in seen])  # [N] each image's row in the old run
         # A label belongs to a path, whichever photograph is under it.
         old_labels = dict(zip(old.decisions.keys, old.decisions.labels, strict=True))
@@ -116,22 +113,20 @@ class Today:
         ]
         return f"Since the last round: {'; '.join(changes)}." if changes else "No image was added, deleted or changed."
 
-    def _read_images(self, source: Place | None) -> Photographs:
-        photographs = Photographs(self.old.run, source)
-        files = dict(zip(self.old.decisions.keys, photographs.files, strict=True))
-        if "source" in self.old.run.manifest and photographs.folder.is_dir():  # and not a list of files
-            self.place = photographs.folder
-            files = {path: self.place / path for path in list_images(self.place)}
-        self.paths = [key.rstrip("\0") for key, file in files.items() if file.is_file()]
-        self.files = [file for file in files.values() if file.is_file()]
-        if not self.files:
-            raise FileNotFoundError(f"the run's photographs are not in {photographs.folder}: give --source")
+    def _read_images(self, photographs: Photographs, table: Place | None) -> None:
+        folder, named = photographs.folder, list(zip(self.paths, photographs.files, strict=True))
+        if "source" in self.old.run.manifest and folder.is_dir():  # the whole folder, and not a list of files
+            self.place, named = folder, [(path, folder / path) for path in list_images(folder)]
+        present = [(path, file) for path, file in named if file.is_file()]
+        self.paths, self.files = [path for path, _ in present], [file for _, file in present]
         self.digests = list(map(digest_of, self.files))
-        self.read = f"The photographs are read from {shown(photographs.folder)}."
-        return photographs
+        self.table = _label_table(self.old, table, self.place)
+        self.read = f"The photographs are read from {shown(folder)}."
 
-    def _read_vectors(self) -> list[str | None] | None:
+    def _read_vectors(self, source: Place | None, table: Place | None) -> list[str | None] | None:
         """From the run's file if it has one, or else from the run. Returns their labels, if a table gives them."""
+        self.place = _vectors_file(self.old, source)
+        self.table = _label_table(self.old, table, self.place)
         labels, self.vectors = None, self.old.run.embeddings
         if self.place:
             self.vectors = unit(read_vectors(self.place))

@@ -2,19 +2,25 @@
 
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from lessons import notebook_file, run_all
 from PIL import Image
 
 
-def test_it_goes_on_with_a_review_through_a_round_and_an_added_photograph(tiny, tmp_path):
+def test_it_goes_on_with_a_review_through_a_round_an_added_photograph_and_a_new_name(tiny, tmp_path):
     parameters = {"settings": tiny | {"epochs": 0, "workers": 1}, "per_class": 10, "out": tmp_path, "trust": False}
     first = run_all(notebook_file(9), parameters)
     assert not (first["run"] / "review.jsonl").exists()
     first["update"](first["run"], second_round := first["home"] / "round-2")  # before any decision
     first["Review"].open(second_round).move(path := first["guesses"].path.iloc[0], "mine")
     Image.open(first["photos"] / path).rotate(90).save(first["photos"] / "added.png")
-    review = run_all(notebook_file(9), parameters)["workbench"].review
+    renamed = first["photos"].rename(tmp_path / "renamed")
+    workbench = run_all(notebook_file(9), parameters | {"folder": renamed})["workbench"]
+    review = workbench.review
+    assert f"read from {renamed}." in workbench.opening["said"]
+    (saved,) = first["home"].glob("*.csv")
+    assert pd.read_csv(saved).query("decided_by == 'person'").path.tolist() == [path]
     assert review.folder == second_round
     assert review.table.query("category == 'mine'").path.tolist() == [path]
 

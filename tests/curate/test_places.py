@@ -13,7 +13,7 @@ from mgce.curate.source import run_in_review
 from mgce.runs.folder import Run
 from mgce.runs.places import Photographs
 
-pytestmark = pytest.mark.filterwarnings("ignore:1 unreadable")
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 QUIET = {"verbose": False, "report": False, "workers": 1}
 
 
@@ -67,7 +67,7 @@ def test_a_run_that_was_copied_alone_reads_the_stored_place(copy, first_round):
     assert found(copy / "run") == first_round / "photos"
 
 
-def test_a_folder_is_known_by_its_contents_and_not_by_its_names(home, first_round):
+def test_a_folder_is_known_by_its_contents_and_not_by_its_names(home):
     shutil.copytree(home / "photos", home / "others/photos")
     shutil.copytree(home / "run", home / "others/run")
     overwrite(home / "others/photos", lambda image: image.rotate(180))
@@ -94,6 +94,10 @@ def test_other_photographs_in_its_place_are_refused_and_edited_ones_are_not(home
     for use in (export, update):
         with pytest.raises(FileNotFoundError, match=r"are not in .* --source"):
             use(home / "run", home / "out")
+    (home / "holiday").mkdir()
+    Image.new("RGB", (40, 40)).save(home / "holiday/beach.png")
+    with pytest.raises(FileNotFoundError, match="are not in"):
+        update(home / "run", home / "out", source=home / "holiday")
     shutil.copytree(home / "renamed", home / "photos", dirs_exist_ok=True)
     overwrite(home / "photos", lambda image: image)
     table = update(home / "run", home / "next", **QUIET).assignments_.set_index("path")

@@ -1,3 +1,4 @@
+import re
 import shutil
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from mgce import MGCE, discover
 from mgce.curate import findings
-from mgce.curate.report import _address
+from mgce.curate.report import _address, write_report
 from mgce.runs.folder import Run
 
 in_a_browser = pytest.mark.skipif(not CHROMIUM, reason="the report's tests need a browser: install chromium")
@@ -26,6 +27,14 @@ def test_only_the_misfiled_image_looks_wrong(first_round, class_names):
     suspects = findings.suspect_labels(finished)
     assert finished.assignments.path[suspects.index].tolist() == ["-1/red1.png"]
     assert suspects.looks_like.tolist() == [class_names["red"]]
+
+
+def test_a_count_says_how_many_of_its_pictures_are_shown(first_round, tmp_path):
+    run = Run.read(first_round / "run")
+    for name, count in (("new-001", 6), ("new-002", 2)):
+        run.assignments.loc[run.assignments.category == name, "confidence"] = [0.1] * count + [1] * (16 - count)
+    write_report(run, [], tmp_path)
+    assert {"4 of 6", "2"} <= set(re.findall("Doubtful: (.*)</h4>", (tmp_path / "report.html").read_text()))
 
 
 @in_a_browser

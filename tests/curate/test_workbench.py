@@ -12,6 +12,14 @@ from playwright.sync_api import expect, sync_playwright
 
 from mgce import Review, Workbench, export, update
 
+CELL = """
+import pathlib, sys, time
+from mgce import Workbench
+if pathlib.Path("hang").exists():  # a round then falls silent halfway
+    sys.modules["mgce.curate.update"].bind = lambda *_: time.sleep(999)
+Workbench("run", precision="float32", workers=1)
+"""
+
 
 class Page:
     """Stands where the browser does."""
@@ -78,7 +86,8 @@ def test_a_name_that_is_no_text_goes_to_the_page_and_back(blobs):
 def test_a_whole_review_through_rounds_restarts_and_an_export(home, class_names):
     before = Review(home / "run").table.set_index("path").category
     yellow, grey = before[["unlabelled/yellow2.png", "unlabelled/grey2.png"]]
-    cell = nbformat.v4.new_code_cell("from mgce import Workbench\nWorkbench('run', precision='float32', workers=1)")
+    cell = nbformat.v4.new_code_cell(CELL)
+    (home / "hang").touch()
     content = nbformat.v4.new_notebook(cells=[cell], metadata={"kernelspec": {"name": "python3", "display_name": ""}})
 
     with jupyterlab(home) as address, sync_playwright() as playwright:
@@ -100,6 +109,10 @@ def test_a_whole_review_through_rounds_restarts_and_an_export(home, class_names)
             bench.locator(".item").filter(has=page.get_by_text(category, exact=True)).click()
             shows(".title", category)
 
+        def menu(name, entry):
+            page.get_by_role("menuitem", name=name, exact=True).click()
+            page.locator(".lm-Menu").get_by_text(entry, exact=True).click()
+
         def tile(i):
             return bench.locator(f'.tile[data-index="{i}"]')
 
@@ -117,6 +130,10 @@ def test_a_whole_review_through_rounds_restarts_and_an_export(home, class_names)
         run_all_cells(page, address, home, content)
         page.on("pageerror", lambda error: faults.append(error))
         go("-1")
+        page.set_viewport_size({"width": 1280, "height": 720})
+        is_whole = "spans => spans.map(span => span.scrollWidth <= span.clientWidth)"
+        assert bench.locator(".near button span").evaluate_all(is_whole) == [True] * 4
+        page.set_viewport_size({"width": 1400, "height": 1000})
         misfiled = bench.locator(".tile", has=page.locator("img[alt='-1/red1.png']"))
         expect(misfiled).to_have_attribute("data-index", "16", timeout=60_000)  # the least typical comes last
         misfiled.hover()
@@ -150,8 +167,17 @@ def test_a_whole_review_through_rounds_restarts_and_an_export(home, class_names)
         shows("footer", f"Rejected {grey}: 16 images")
         shows(".title", grey)
 
-        restart_and_run_all(page)
+        bench.get_by_role("button", name="Next round").click()
+        while not (home / "run-round-2/.unfinished").exists():
+            page.wait_for_timeout(100)
+        (home / "hang").unlink()
+        menu("Kernel", "Restart Kernel…")
+        page.get_by_role("button", name="Confirm Kernel Restart").click()
+        shows("footer", "The round has stopped")
+        expect(bench.locator(".busy")).to_be_hidden()
+        menu("Run", "Run All Cells")  # as it advises
         shows("footer", f"Last time: Rejected {grey}")
+        shows("footer", "Next round takes it up")
         bench.get_by_role("button", name="Undo").dblclick(delay=150)
         shows(".title", f"{grey} 16 images")
         tile(15).click()
