@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from mgce.machine.locks import file_size
+
 JOURNAL = "review.jsonl"
 Entry = dict[str, Any]
 
@@ -22,7 +24,7 @@ class Journal:
         """Read the file again if someone else has changed it, and say whether they had."""
         if self.file is None or not self.file.parent.is_dir():  # a loaded model outlives its folder
             return False
-        if (self.file.stat().st_size if self.file.exists() else 0) == self._size:
+        if file_size(self.file) == self._size:
             return False
         entries, size = [], 0
         for number, line in enumerate(lines_of(self.file), 1):

@@ -62,24 +62,27 @@ _CONTRASTIVE = {"lr": 0.1, "classifier": False, "wide_head": True, "k": 15}
 GCD: Variant = _NO_CONCEPTS | _CONTRASTIVE
 SIMGCD: Variant = _NO_CONCEPTS | K | {"lr": 0.1, "k": 15, "readout": "classifier", "on": {"cars": {"epsilon": 1}}}
 DCCL: Variant = _CONTRASTIVE | {"me": False, "alpha": 0.4, "head_depth": 0, "concept_batch": "balanced"}
-CMS: Variant = {  # notebook 10 explains it
-    "extra_loss": f"{SHIPPED / 'notebooks/cms.py'}:Loss",
-    "clusterer": f"{SHIPPED / 'notebooks/cms.py'}:Ward",
-    "irl": False,
-    "crl": False,
-    "graph_on": "projection",
-    "min_size": 1,
-    "recluster_every": 1000,
-}
+# The rivals that are a file each, in notebooks/. None has a loss of MGCE's, so they cluster only at the start and end.
+_CMS, _PROTOGCD, _SELEX = (SHIPPED / f"notebooks/{name}.py" for name in ("cms", "protogcd", "selex"))
+_ALONE = {"irl": False, "crl": False, "recluster_every": 1000}
+CMS = _ALONE | {"extra_loss": f"{_CMS}:Loss", "clusterer": f"{_CMS}:Ward", "graph_on": "projection", "min_size": 1}
+PROTOGCD = _ALONE | K | {"extra_loss": f"{_PROTOGCD}:Loss", "readout": "own", "lr": 0.1, "k": 15}
+BALANCED = K | {"clusterer": f"{_SELEX}:BalancedKMeans"}
+_ON_CARS = {name: {"extra_loss": f"{_SELEX}:CarsLoss"} for name in ("cars", "aircraft")}
+SELEX = _ALONE | BALANCED | {"extra_loss": f"{_SELEX}:Loss", "lr": 0.1, "weight_decay": 1e-4, "on": _ON_CARS}
+_FILES = ("CMS", "ProtoGCD", "SelEx")
 
 _MAIN: dict[str, Variant] = {
     "Frozen, k-means, K given": FROZEN | K | KMEANS,
     "Frozen, semi-supervised k-means, K given": FROZEN | K | SEMI_KMEANS,
     "Frozen, Semi-Infomap, K given": FROZEN | K,
+    "Frozen, SelEx's balanced k-means, K given": FROZEN | BALANCED,
     "GCD, K given": GCD | K | SEMI_KMEANS,
     "SimGCD, K given": SIMGCD,
     "DCCL, K given": DCCL | K | SEMI_KMEANS,
     "CMS, K given": CMS | K,
+    "ProtoGCD, K given": PROTOGCD,
+    "SelEx, K given": SELEX,
     "MGCE, K given": K,
     "plus, no training, K given": PLUS | FROZEN | K,
     "plus, K given": PLUS | K,
@@ -94,7 +97,9 @@ _MAIN: dict[str, Variant] = {
     "plus, no training, K unknown": PLUS | FROZEN,
     "plus, K unknown": PLUS,
 }
-BASELINES = {name: variant for name, variant in _MAIN.items() if not name.startswith(("MGCE", "plus", "CMS"))}
+BASELINES = {
+    name: variant for name, variant in _MAIN.items() if not any(word in name for word in ("MGCE", "plus", *_FILES))
+}
 
 _COMPONENTS: dict[str, Variant] = {
     "DCCL: CRL": ONE | {"irl": False},
@@ -125,6 +130,14 @@ def _against(given: str, *rivals: str) -> dict[str, tuple[str, str]]:
     return {f"With {given}, does MGCE beat {rival}?": (f"MGCE, {given}", f"{rival}, {given}") for rival in rivals}
 
 
+def _with_and_without(title: str, methods: tuple[str, ...], two_ways: dict[str, Variant], gain: str) -> Study:
+    """Each method, with K given, in two ways. The question is whether the second is the better."""
+    first, second = two_ways
+    variants = {f"{x}, {way}": _MAIN[f"{x}, K given"] | more for x in methods for way, more in two_ways.items()}
+    questions = {f"Does {x} {gain}?": (f"{x}, {second}", f"{x}, {first}") for x in methods}
+    return Study(title, None, variants, questions=questions)
+
+
 _TRAINED = ("GCD", "SimGCD", "DCCL", "MGCE")
 _FULL_LENGTH = _rows(*(f"{name}, K given" for name in _TRAINED), "MGCE, K unknown")
 
@@ -143,7 +156,7 @@ STUDIES = {
         "MGCE beside other methods",
         "Tables 3-5",
         _MAIN,
-        questions=_against("K given", "GCD", "SimGCD", "DCCL", "CMS")
+        questions=_against("K given", "GCD", "SimGCD", "DCCL", *_FILES)
         | _against("K unknown", "GCD", "DCCL", "CMS")
         | {
             "Does MGCE gain from being told K?": ("MGCE, K given", "MGCE, K unknown"),
@@ -256,24 +269,23 @@ STUDIES = {
             },
         },
     ),
-    "views": Study(
+    "views": _with_and_without(
         "Two fixed views of each image, or four",
-        None,
-        {f"{name}, {n} views": _MAIN[f"{name}, K given"] | {"views": n} for name in ("SimGCD", "MGCE") for n in (2, 4)},
-        questions={
-            f"Does {name} gain from four views in place of two?": (f"{name}, 4 views", f"{name}, 2 views")
-            for name in ("SimGCD", "MGCE")
-        },
+        ("SimGCD", "MGCE"),
+        {"2 views": {"views": 2}, "4 views": {"views": 4}},
+        "gain from four views in place of two",
     ),
-    "warm-up": Study(
+    "warm-up": _with_and_without(
         "A warm-up of the learning rate",
-        None,
-        {
-            f"{name}, {how}": _MAIN[f"{name}, K given"] | {"lr_warmup": epochs}
-            for name in _TRAINED
-            for how, epochs in (("no warm-up", 0), ("warm-up", 3))
-        },
-        questions={f"Does {x} gain from a warm-up?": (f"{x}, warm-up", f"{x}, no warm-up") for x in _TRAINED},
+        _TRAINED,
+        {"no warm-up": {"lr_warmup": 0}, "warm-up": {"lr_warmup": 3}},
+        "gain from a warm-up",
+    ),
+    "blocks": _with_and_without(
+        "One block trains, or two", ("SelEx", "MGCE"), {"1 block": {}, "2 blocks": {"blocks": 2}}, "gain from a second"
+    ),
+    "leaks": _with_and_without(
+        "A check for leaks", _FILES, {"shuffled": {"shuffled": True}, "as listed": {}}, "gain from the images' order"
     ),
     "recluster": Study(
         "How often the experts cluster",

@@ -42,6 +42,8 @@ def run_on_results(plan: "Plan") -> None:
         parameters = {number: {"dataset": dataset, "results": plan.out} for number in ("07", "08")}
         if job := plan.case_run(dataset):
             run = plan.arguments(job)
+            if plan.remote:  # the notebook runs here, where there may be no GPU
+                run["settings"].pop("device", None)
             run["dataset"]["dataset"] = run["dataset"].pop("name")  # as the notebook calls it
             parameters["06"] = run["dataset"] | {"out": plan.out, "settings": run["settings"]}
         for number, own in parameters.items():

@@ -12,7 +12,7 @@ import pandas as pd
 
 from mgce.config import Config
 from mgce.data.dataset import Dataset
-from mgce.machine.locks import lock
+from mgce.machine.locks import file_size, lock
 from mgce.runs.folder import Run, write_whole
 from mgce.runs.key import IMAGES, WEIGHTS, Fingerprints, key_of, run_key, run_settings
 from mgce.runs.migrate import migrated
@@ -29,7 +29,7 @@ class Ledger:
 
     def read(self) -> None:
         try:
-            lines = self.file.read_text("utf-8").splitlines() if self.file.exists() else []
+            lines = self.file.read_text("utf-8").splitlines() if file_size(self.file) else []
             self.entries = {_key(entry): entry for entry in map(json.loads, filter(str.strip, lines))}
         except (ValueError, KeyError, TypeError) as error:
             raise ValueError(f"{self.file} is damaged ({error}): mend that line, or move the file away") from None
@@ -49,6 +49,7 @@ class Ledger:
         """Any number of runs may add their lines at once."""
         self.file.parent.mkdir(parents=True, exist_ok=True)
         with lock(self.file.with_name(".ledger.lock"), ELSEWHERE):
+            self.file.touch()  # NFS may remember that it was absent
             self.read()
             self.entries[_key(entry)] = _merged(self.entries.get(_key(entry), {}), entry)
             text = "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in self.entries.values())
