@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint pytest lab html notebooks
+.PHONY: demo test lint pytest lab lab-solved html notebooks
 
 demo: .venv/.installed
 	$(BIN)/mgce demo
@@ -22,6 +22,10 @@ pytest: .venv/.installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lab: .venv/.installed
+	$(BIN)/mgce notebooks my-course --student
+	$(BIN)/jupyter lab my-course/01_the_problem.ipynb --ServerApp.root_dir=.
+
+lab-solved: .venv/.installed
 	$(BIN)/jupyter lab notebooks/01_the_problem.ipynb --ServerApp.root_dir=.
 
 html: .venv/.installed

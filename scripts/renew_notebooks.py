@@ -67,11 +67,12 @@ def add_metadata(notebook: NotebookNode) -> None:
     counts = dict.fromkeys(NBGRADER, 0)
     for cell in notebook.cells:
         cell.metadata = NotebookNode({key: cell.metadata[key] for key in ("tags", "jupyter") if key in cell.metadata})
-        if cell.metadata.get("jupyter", {}).get("source_hidden"):
-            cell.metadata.cellView = "form"
         for tag in NBGRADER.keys() & cell.metadata.get("tags", []):
             counts[tag] += 1
             cell.metadata.nbgrader = NBGRADER[tag] | {"grade_id": f"{tag}-{counts[tag]}", "schema_version": 3}
+            cell.metadata.pop("jupyter", None)  # nbgrader would leave it folded for the student
+        if cell.metadata.get("jupyter", {}).get("source_hidden"):
+            cell.metadata.cellView = "form"
     notebook.metadata = NotebookNode(kernelspec=notebook.metadata.kernelspec, language_info={"name": "python"})
     notebook.metadata.outputs_of_code = code_digest(notebook)
 

@@ -133,18 +133,20 @@ def small(tiny):
     return {"dataset": "photos", "backbone": tiny["backbone"], "image_size": 32, "epochs": 1}
 
 
-def test_notebook_10_with_a_renamed_method_and_a_changed_loss(desk, small, monkeypatch, capsys, request):
-    """On a folder, with its answers and widgets, and with the learner's own copy of cms.py."""
+def test_notebook_10_shows_checks_and_runs_the_learners_own_file(desk, small, monkeypatch, capsys):
+    """On a folder, with its answers and widgets, and with a copy of cms.py whose loss is renamed and broken."""
     monkeypatch.syspath_prepend(desk)  # so that what the notebook adds is taken off again
-    request.addfinalizer(lambda: sys.modules.pop("cms", None))  # or later tests would import the edited copy
-    shutil.copy(ROOT / "notebooks/cms.py", desk)
-    edit(desk / "cms.py", "Loss", "Pull")
-    edit(desk / "cms.py", "CMS", "MINE")
-    edit(desk / "cms.py", "itself | twin", "itself")
-    edit(desk / "cms.py", '"MGCE": {}', '"Theirs": {"known_k": True, "epochs": 2}')
-    names = run_all(notebook_file(10), small | {"seeds": 2})
+    monkeypatch.setattr("mgce.course.lesson.display", lambda x, **_: print(getattr(x, "data", None) or x["text/plain"]))
+    shutil.copy(ROOT / "notebooks/cms.py", mine := desk / "mine.py")
+    edit(mine, "Loss", "Pull")
+    edit(mine, "CMS", "MINE")
+    edit(mine, "itself | twin", "itself")
+    edit(mine, '"MGCE": {}', '"Theirs": {"known_k": True, "epochs": 2, "readout": "classifier", "shuffled": True}')
+    names = run_all(notebook_file(10), small | {"seeds": 2, "method_file": "mine.py"})
     printed = capsys.readouterr().out
-    assert "Run 8 of 8: Theirs, seed 1" in printed
+    assert "itself | twin" not in printed
+    assert re.search(r"`Pull` gives [\d.]+\. \*\*They differ", printed)
+    assert sys.modules["cms"].Loss()(names["batch"]).item() == pytest.approx(names["by_hand"], abs=1e-4)
     assert re.search(r"^MINE( & [\d.]+ \$\\pm\$ [\d.]+){3} \\\\$", printed, re.M)
     assert "1 or 2 epochs" in names["setting"]
     assert "K unknown" not in names["setting"]

@@ -46,10 +46,7 @@ def without_solutions(notebook: Path) -> nbformat.NotebookNode:
     for cell in content.cells:
         if cell.cell_type == "code":
             cell.outputs, cell.execution_count = [], None
-            cell.source, to_write = SOLUTION.subn(r"\1# YOUR CODE HERE\n\1raise NotImplementedError()", cell.source)
-            if to_write:  # unfold it, for JupyterLab and for Colab
-                cell.metadata.pop("jupyter", None)
-                cell.metadata.pop("cellView", None)
+            cell.source = SOLUTION.sub(r"\1# YOUR CODE HERE\n\1raise NotImplementedError()", cell.source)
     return content
 
 
@@ -72,7 +69,7 @@ def to_html(notebook: Path) -> str:
                 cell.source = cell.source.replace(f"({other.name})", f"({other.stem}.html)")
         elif cell.cell_type == "code":
             cell.outputs = [output for output in cell.outputs if not _is_progress_bar(output)]
-            if cell.metadata.get("jupyter", {}).get("source_hidden") and "answer" not in cell.metadata.get("tags", []):
+            if cell.metadata.get("jupyter", {}).get("source_hidden"):
                 cell.metadata.transient = {"remove_source": True}
     exporter = HTMLExporter(extra_loaders=[DictLoader({"course": TEMPLATE})], template_file="course")
     return exporter.from_notebook_node(content, {"metadata": {"name": notebook.stem}})[0]

@@ -17,13 +17,15 @@ from torch import Tensor
 
 from mgce.cluster.neighbours import nearest, unit
 from mgce.config import resolve
-from mgce.data.benchmarks import load_dataset
+from mgce.data.benchmarks import as_typed, load_dataset
 from mgce.data.dataset import Dataset
 from mgce.data.split_options import SPLIT_OPTIONS
 from mgce.experts import prototypes
 from mgce.model import MGCE, OnEpoch
 from mgce.runs.caption import describe_setting
 from mgce.runs.folder import dataset_folder, is_finished
+from mgce.studies.catalogue import Variant
+from mgce.studies.readouts import CLUSTERERS, read_out, readout_of
 from mgce.viz.style import Plot, caption
 
 FOCUS_CLASSES, FOCUS_IMAGES = 5, 60  # old classes and as many new ones; images of each
@@ -54,7 +56,7 @@ class Lesson:
         given = {"preset": self.data.preset, "backbone": backbone, "epochs": epochs, "seed": seed, "report": False}
         self.settings: dict[str, Any] = {name: value for name, value in (given | settings).items() if value is not None}
         self.config = resolve(self.settings, len(self.data))
-        self.out = Path(out).expanduser() / self.data.name
+        self.out = Path(as_typed(out)).expanduser() / self.data.name
 
     @classmethod
     def from_parameters(cls, variables: dict[str, Any], **settings: Any) -> Self:
@@ -66,18 +68,31 @@ class Lesson:
         """No training: the backbone's features, Algorithm 1's k, and Semi-Infomap on them."""
         return self.run(epochs=0, k=self.config.k)
 
-    def run(self, on_epoch: OnEpoch | None = None, **settings: Any) -> MGCE:
-        """Loaded if any notebook has finished these settings, else trained. k is the frozen run's."""
+    def run(self, on_epoch: OnEpoch | None = None, data: Dataset | None = None, **settings: Any) -> MGCE:
+        """Loaded if any notebook has finished these settings, else trained. k is the frozen run's.
+
+        `data` are the lesson's images in another order.
+        """
         model = MGCE(**self.settings | settings)
-        if "k" not in settings and not is_finished(self.folder(model)):  # `mgce reproduce` leaves k on auto
+        if "k" not in settings and not is_finished(self.folder(model, data)):  # `mgce reproduce` leaves k on auto
             model = MGCE(**model.request | {"k": self.frozen.metrics_["k"]})
-        folder = self.folder(model)
+        folder = self.folder(model, data)
         if is_finished(folder):
             model.request["verbose"] = False
-        return model.fit_dataset(self.data, folder, on_epoch=on_epoch)
+        return model.fit_dataset(data or self.data, folder, on_epoch=on_epoch)
 
-    def folder(self, model: MGCE) -> Path:
-        return dataset_folder(self.out.parent, resolve(model.request, len(self.data)), self.data)
+    def run_variant(self, variant: Variant, seed: int) -> tuple[MGCE, dict[str, Any]]:
+        """A method as a study names it -> its run, and its scores by its own readout."""
+        settings = variant | variant.get("on", {}).get(self.data.name, {}) | {"seed": seed}
+        readout, data = readout_of(settings), self.data.shuffled() if settings.get("shuffled") else self.data
+        if readout.known_k and readout.name not in CLUSTERERS:
+            settings["n_categories"] = data.n_classes
+        settings = {name: x for name, x in settings.items() if name not in ("known_k", "readout", "shuffled", "on")}
+        model = self.run(data=data, **settings)
+        return model, read_out(model, data, *readout) | {"k_given": readout.known_k or "n_categories" in settings}
+
+    def folder(self, model: MGCE, data: Dataset | None = None) -> Path:
+        return dataset_folder(self.out.parent, resolve(model.request, len(self.data)), data or self.data)
 
     @cached_property
     def focus(self) -> np.ndarray:
@@ -148,9 +163,9 @@ def expert_state(model: MGCE) -> tuple[Tensor, Tensor, Tensor]:
 def source(*functions: Any) -> None:
     """Display the package's own code. In a narrow window it scrolls, where Markdown would break it in mid-word."""
     code = "\n\n".join(textwrap.dedent(inspect.getsource(function)) for function in functions)
-    file = inspect.unwrap(functions[0]).__module__.replace(".", "/")
+    file = Path(inspect.getfile(inspect.unwrap(functions[0]))).name
     style = "white-space: pre; word-wrap: normal; overflow-x: auto; font-size: 12px; padding: 0.6em"
-    page = highlight(f"# {file}.py\n{code}", PythonLexer(), HtmlFormatter(prestyles=style))
+    page = highlight(f"# {file}\n{code}", PythonLexer(), HtmlFormatter(prestyles=style))
     names = [f"{function.__module__}:{function.__qualname__}" for function in functions]  # a test compares them
     display({"text/html": page, "text/plain": code}, metadata={"source_of": names}, raw=True)
 

@@ -34,12 +34,14 @@ def execute(notebook: Path, target: Path, parameters: dict[str, Any], verbose: b
 
 
 def run_on_results(plan: "Plan") -> None:
-    """Notebooks 7 and 8 on each data set of a finished batch, and notebook 6 if it has the case study's run."""
+    """Notebooks 7 and 8 with each data set's parameters in this batch, and 6 if it has the case study's run."""
     course = {path.name[:2]: path for path in notebooks()}
-    for dataset in plan.datasets:
+    batch = {"data": plan.data, "results": plan.out, "seeds": plan.seeds, "settings": plan.settings | plan.cut}
+    batch |= {"laptop": plan.laptop, "quick_paper": bool(plan.budget) and not plan.laptop}
+    for dataset, images in plan.datasets.items():
         folder = plan.out / dataset / "notebooks"
         folder.mkdir(parents=True, exist_ok=True)
-        parameters = {number: {"dataset": dataset, "results": plan.out} for number in ("07", "08")}
+        parameters = dict.fromkeys(("07", "08"), batch | {"dataset": images.data.preset or images.data.root})
         if job := plan.case_run(dataset):
             run = plan.arguments(job)
             if plan.remote:  # the notebook runs here, where there may be no GPU

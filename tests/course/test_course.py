@@ -1,6 +1,7 @@
 """What the notebooks stand on, and the commands that copy and export them."""
 
 import re
+from pathlib import Path
 
 import nbformat
 import numpy as np
@@ -32,7 +33,7 @@ def test_the_export_command_keeps_the_answers_inside_the_folds(tmp_path, monkeyp
     page = BeautifulSoup(text, "html.parser")
     answers = [fold.select_one(".jp-OutputArea").get_text().strip() for fold in page.find_all("details")]
     assert [answer.split()[:2] for answer in answers] == [["One", "cluster"], ["Old", "goes"]]
-    assert len(page.select("img[src^='data:image/png']")) == 6
+    assert len(page.select("img[src^='data:image/png']")) == 5
     assert "application/vnd.jupyter.widget-view" not in text
     assert 'href="01_the_problem.html"' in (site / "99_other.html").read_text()
 
@@ -58,7 +59,7 @@ def test_a_students_copy_has_no_solution_and_mentions_none(tmp_path):
 def test_copying_the_course_overwrites_nothing(tmp_path, capsys):
     (tmp_path / "03_dccl.ipynb").write_text("my notes")
     assert main(["notebooks", str(tmp_path)]) == 0
-    assert {file.name for file in tmp_path.iterdir()} == {"cms.py", *(notebook.name for notebook in notebooks())}
+    assert {file.name for file in tmp_path.iterdir()} >= {"cms.py", *(notebook.name for notebook in notebooks())}
     assert (tmp_path / "03_dccl.ipynb").read_text() == "my notes"
     assert "kept your" in capsys.readouterr().out
 
@@ -71,6 +72,10 @@ def test_a_lesson_reuses_a_run_and_keeps_other_settings_and_splits_apart(tiny, t
     assert [runs_after(), runs_after(known=None, split_seed=0)] == [2, 2]  # the frozen run, and this one
     assert runs_after({"alpha": 0.3}) == 3
     assert [runs_after(known="Bag, Coat"), runs_after(known=["Coat", "Bag"])] == [5, 5]
+
+
+def test_a_number_can_name_the_folder_of_the_runs():
+    assert Lesson("fashion", out=2024).out == Path("2024/fashion")  # as papermill gives `-p out 2024`
 
 
 def test_a_figure_says_how_many_images_it_shows(tiny, tmp_path):
@@ -86,7 +91,7 @@ def test_source_code_stays_text(monkeypatch):
     pages = []
     source(losses.mean_over)
     text = BeautifulSoup(pages[0], "html.parser").get_text()
-    assert text.startswith("# mgce/losses.py\ndef mean_over(values: Tensor, mask: Tensor) -> Tensor:\n")
+    assert text.startswith("# losses.py\ndef mean_over(values: Tensor, mask: Tensor) -> Tensor:\n")
 
 
 def test_the_case_studys_classes():

@@ -13,9 +13,9 @@ from mgce.cluster.communities import infomap
 from mgce.cluster.graph import EdgeRule, knn_graph
 from mgce.cluster.neighbours import nearest
 from mgce.course.plots.experts import plot_flow
-from mgce.course.plots.found import plot_category, plot_groups
+from mgce.course.plots.found import mistakes, plot_category, plot_groups
 from mgce.course.plots.graphs import plot_semi_infomap, toy_points
-from mgce.course.plots.problem import plot_map, plot_matching, plot_split
+from mgce.course.plots.problem import plot_map, plot_matching
 from mgce.course.plots.training import plot_temperature
 from mgce.data.dataset import Dataset
 from mgce.viz.sheets import plot_case
@@ -49,11 +49,6 @@ def test_the_matching_frames_the_right_cells_and_names_stay_text():
     assert dict(matplotlib.rcParams) == before
 
 
-def test_the_split_counts():
-    labels = [text.get_text() for text in plot_split(FASHION).legends[0].texts]
-    assert labels == ["labelled: 500", "unlabelled, old: 500", "unlabelled, new: 1,000"]
-
-
 def test_labels_part_the_two_classes_that_touch():
     titles = [plot_semi_infomap(*toy_points(), 32, 0.6, labels).axes[0].get_title("left") for labels in (False, True)]
     assert "4 clusters" in titles[0]
@@ -80,12 +75,14 @@ def test_the_case_letters_follow_the_concepts():
     assert "".join(texts(plot_case(FASHION, [0, 3, 4, 6], concepts, "").axes[0])) == "A" * 12 + "–" * 12 + "B" * 24
 
 
-def test_the_browser_counts_mistakes():
-    category = np.where(np.isin(FASHION.truth, [1, 3]), "Trouser", "new-001")
-    status = np.where(FASHION.labelled, "labelled", "known")
-    figure = plot_category(FASHION, pd.DataFrame({"category": category, "status": status, "confidence": 1}), "Trouser")
-    unlabelled = 400 - FASHION.labelled[FASHION.truth == 1].sum()
-    assert figure.get_suptitle() == f"Trouser: {unlabelled} unlabelled images, of which 200 are not Trouser"
+def test_the_browser_counts_mistakes_by_the_name_or_else_the_commonest_class():
+    few = FASHION.subset(np.concatenate([np.flatnonzero(FASHION.truth == c)[:n] for c, n in ((1, 2), (3, 4), (8, 3))]))
+    category = ["Trouser"] * 5 + ["new-001"] * 3 + [""]  # three dresses outnumber the trousers that name it
+    status = ["labelled"] + ["known"] * 4 + ["new"] * 3 + ["outlier"]
+    table = pd.DataFrame({"category": category, "status": status, "confidence": 1})
+    assert np.flatnonzero(mistakes(few, table)).tolist() == [2, 3, 4, 5]
+    assert plot_category(few, table, "Trouser").get_suptitle() == "Trouser: 4 unlabelled images, and 3 of them wrong"
+    assert [ax.get_title("left") for ax in plot_category(few, table, "").axes] == ["In no category"]
 
 
 def test_a_group_marks_the_images_of_another_class():

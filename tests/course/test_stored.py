@@ -43,11 +43,11 @@ def test_it_is_small_and_needs_no_kernel(file, notebook):
     assert all(cell in drawn for cell in code if "Explorer(" in cell.source)
 
 
-def test_an_answer_is_folded_and_gives_nothing_away(notebook):
+def test_an_answer_only_defines_a_function_and_is_unfolded_for_nbgrader(notebook):
     answers = [cell for cell in notebook.cells if "answer" in cell.metadata.get("tags", [])]
     assert answers
     for number, cell in enumerate(answers, 1):
-        assert cell.metadata.jupyter.source_hidden
+        assert "jupyter" not in cell.metadata
         (function,) = ast.parse(cell.source).body
         assert function.name == f"answer_{number}"
         lines = [line.strip() for line in cell.source.splitlines()]

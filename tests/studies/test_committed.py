@@ -82,4 +82,4 @@ def test_the_readme_and_the_first_notebook_give_the_tables_means():
     means = [f"{BESIDE[name]:.1f}" for name in (*names, "MGCE, K unknown")]
     assert [cell.strip(" *") for cell in row.split("|")[2:-1]] == means
     frozen, ours = BESIDE["Frozen, semi-supervised k-means, K given"], BESIDE["MGCE, K given"]
-    assert f"| {frozen:.1f}% | **{ours:.1f}%** |" in shown_in("01"), "run: make notebooks ONLY=01"
+    assert all(f"K given | {mean:.1f} ±" in shown_in("01") for mean in (frozen, ours)), "run: make notebooks ONLY=01"

@@ -60,23 +60,31 @@ def plot_found(data: Dataset, run: Run) -> Plot:
     return caption(plot_groups(data, panels, anchors), describe_setting(run))
 
 
+def mistakes(data: Dataset, assignments: pd.DataFrame) -> pd.Series:
+    """[N] whether an unlabelled image lies in a category of another class: that of its name, or else its commonest."""
+    placed = assignments.assign(truth=np.array(data.classes)[data.truth]).query("status in ['known', 'new']")
+    commonest = placed.groupby("category").truth.transform(lambda truth: truth.mode().min())
+    own = placed.category.where(placed.status == "known", commonest)
+    return (placed.truth != own).reindex(assignments.index, fill_value=False)
+
+
 @styled
 def plot_category(data: Dataset, assignments: pd.DataFrame, category: str, columns: int = 12) -> Plot:
     """A category's surest and most doubtful unlabelled images, and its mistakes. "" is the outliers."""
-    members = assignments.assign(truth=data.truth, old=data.is_old)[assignments.category == category]
-    unlabelled = members[members.status != "labelled"].sort_values("confidence", ascending=False, kind="stable")
-    # A known category should hold the class of its name; a new one, its commonest class.
-    own = data.classes.index(category) if category in data.classes else unlabelled.truth.mode().min()
-    wrong = unlabelled[unlabelled.truth != own] if category else unlabelled[:0]
-    strips = {"Surest": unlabelled[:columns], "Most doubtful": unlabelled[columns:][::-1][:columns], "Mistakes": wrong}
-    figure, axes = canvas(4.7, 3)
-    for ax, (title, rows) in zip(axes, strips.items(), strict=True):
+    table = assignments.assign(truth=data.truth, old=data.is_old, wrong=mistakes(data, assignments))
+    members = table[(table.category == category) & (table.status != "labelled")]
+    members = members.sort_values("confidence", ascending=False, kind="stable")
+    strips = {"Surest": members, "Most doubtful": members[columns:][::-1], "Mistakes": members[members.wrong]}
+    if not category:
+        strips = {"In no category": members}
+    figure, axes = canvas(0.65 + 1.35 * len(strips), len(strips), squeeze=False)
+    for ax, (title, rows) in zip(axes[:, 0], strips.items(), strict=True):
         rows = rows[:columns]
         sheet(ax, [data.images[i] for i in rows.index], [OLD if old else NEW for old in rows.old], columns, side=64)
-        for place in np.flatnonzero(rows.index.isin(wrong.index)).tolist():
+        for place in np.flatnonzero(rows.wrong).tolist():
             tag(ax, place, 0, "✗", size=12)
         ax.set_xticks(range(len(rows)), [fill(short(data.classes[c], 26), 14) for c in rows.truth], fontsize=7)
         ax.set_title(title if len(rows) else f"{title}: none")
-    mistakes = f", of which {len(wrong)} are not {short(data.classes[own], 30)}" if category else ""
-    figure.suptitle(f"{short(category, 30) or 'Outliers'}: {len(unlabelled)} unlabelled images{mistakes}")
+    wrong = f", and {members.wrong.sum()} of them wrong" if category else ""
+    figure.suptitle(f"{short(category, 30) or 'Outliers'}: {len(members)} unlabelled images{wrong}")
     return figure

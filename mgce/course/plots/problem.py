@@ -1,4 +1,4 @@
-"""The task: who is labelled, how clusters are scored, and where the features lie."""
+"""The task: how clusters are scored, and where the features lie."""
 
 import numpy as np
 import pandas as pd
@@ -10,45 +10,8 @@ from PIL import Image
 
 from mgce.data.dataset import Dataset
 from mgce.metrics import clustering_accuracy, matched
-from mgce.viz.style import (
-    GREY,
-    INK,
-    LABELLED,
-    NEW,
-    OLD,
-    SHADES,
-    Plot,
-    canvas,
-    cluster_colours,
-    legend_below,
-    short,
-    styled,
-)
+from mgce.viz.style import GREY, INK, NEW, OLD, SHADES, Plot, canvas, cluster_colours, legend_below, short, styled
 from mgce.viz.thumbnails import thumbnail
-
-
-@styled
-def plot_split(data: Dataset) -> Plot:
-    """A bar per class, the known ones first."""
-    kinds = {
-        "labelled": (data.labelled, LABELLED),
-        "unlabelled, old": (~data.labelled & data.is_old, OLD),
-        "unlabelled, new": (~data.is_old, NEW),
-    }
-    classes = sorted(np.unique(data.truth), key=lambda c: c not in data.y)
-    figure, ax = canvas(3.2)
-    bottom, few = np.zeros(len(classes)), len(classes) <= 20
-    for name, (rows, colour) in kinds.items():
-        counts = np.bincount(data.truth[rows], minlength=len(data.classes))[classes]
-        edges = np.arange(len(classes) + 1) - 0.5
-        ax.stairs(bottom + counts, edges, baseline=bottom, fill=True, color=colour, label=f"{name}: {rows.sum():,}")
-        bottom = bottom + counts
-    if few:
-        ax.vlines(edges, 0, bottom.max(), color="white", linewidth=6)
-        ax.set_xticks(range(len(classes)), [short(data.classes[c], 12) for c in classes])
-    ax.set(xlabel="" if few else "class", ylabel="images", xlim=edges[[0, -1]])
-    figure.legend(loc="outside upper left", ncols=3)
-    return figure
 
 
 @styled
