@@ -138,7 +138,7 @@ def load_dataset(
         images = apply_split(images, str(split))
     if official_test:
         images = _with_test_images(images)
-    cut = {"per_class": per_class, "class_share": class_share}
+    cut: dict[str, Any] = {"per_class": per_class, "class_share": class_share}
     images = resplit(_sorted_images(images), options, **cut) if split is None else images.cut(**cut)
     return replace(images, split_options=images.split_options | options)
 

@@ -133,7 +133,7 @@ class Plan:
         self._backbones: dict[tuple[str, int], Backbone] = {}  # by name and image size
 
         variants = [(name, *item) for name, study in self.studies.items() for item in study.variants.items()]
-        variants = [(*names, variant) for *names, variant in variants if laptop or not variant.get("laptop_only")]
+        variants = [(name, title, one) for name, title, one in variants if laptop or not one.get("laptop_only")]
         for source in datasets:  # a wrong name or setting shows before any data set is read, let alone downloaded
             check_name(source)
             self.config(str(source), {}, seed=0, n_classes=1)
@@ -201,7 +201,7 @@ class Plan:
 
     def _features(self, dataset: str, variant: Variant, data: Dataset) -> Features:
         """Their rows may also be of images that this split or its cut leaves out."""
-        kept = {name: data.split_options.get(name) for name in ("split", "official_test")}
+        kept: dict[str, Any] = {name: data.split_options.get(name) for name in ("split", "official_test")}
         whole = load_dataset(self.datasets[dataset].source, self.data, **kept)
         return Features.of(variant["features"], variant.get("paths"), data, whole)
 
