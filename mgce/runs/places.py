@@ -88,7 +88,7 @@ def places_of(run: Run, name: str, stored: Path) -> dict[Path, bool]:
     relative = run.manifest.get("relative", {}).get(name)
     recorded = [Path(os.path.normpath(run.folder.parent / relative))] if run.folder and relative else []
     parts = PureWindowsPath(stored).parts  # which splits at either kind of slash
-    ends = [parts[start:] for start in range(1, len(parts))] or [()]
+    ends = [*(parts[start:] for start in range(1, len(parts))), ()]  # the last is for a run inside that folder
     guessed = [above.joinpath(*end) for above in (run.folder.parents if run.folder else ()) for end in ends]
     stored = stored.absolute()
     return {place: place in (*recorded, stored) for place in (*recorded, *guessed, stored)}

@@ -169,3 +169,9 @@ def test_row_numbers_are_paths_only_while_the_rows_stay(blob_vectors, tmp_path):
     assert names(update(run, tmp_path / "2", **QUIET)).index.tolist() == ["30", "31"]
     np.save(file, -x[1:])
     assert names(update(run, tmp_path / "3", **QUIET)).index.tolist() == ["29", "30"]
+
+
+def test_a_run_inside_its_photographs_folder_follows_a_new_name(copy):
+    (copy / "run").rename(copy / "photos/run")
+    renamed = (copy / "photos").rename(copy / "renamed")
+    assert found(renamed / "run") == renamed
