@@ -30,7 +30,7 @@ def finish(inputs: Inputs, readable: np.ndarray, record: Record, clusterer: Clus
         warnings.warn(advice, stacklevel=1)
 
     categories = partition.categories
-    if (share := (categories[y < 0] < 0).mean()) > MANY_OUTLIERS:
+    if partition.n_categories and (share := (categories[y < 0] < 0).mean()) > MANY_OUTLIERS:
         warnings.warn(
             f"{share:.0%} of the unlabelled images are outliers: their clusters have fewer than min_size="
             f"{config.min_size} images. Lower that, or threshold={config.threshold} if these features are less alike",
