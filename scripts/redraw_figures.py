@@ -12,8 +12,10 @@ from mgce import load_dataset
 from mgce.course.plots import schematics
 from mgce.studies.case import ROLES, is_apart
 from mgce.studies.catalogue import LAPTOP, QUICK_PAPER, STUDIES
+from mgce.studies.markup import as_markdown
 from mgce.studies.reproduce import draw_study
 from mgce.studies.results import load, quoted_for
+from mgce.studies.tables import cells_of
 from mgce.studies.verdicts import answers
 
 ROOT = Path(__file__).absolute().parents[1]
@@ -124,7 +126,10 @@ def section(exhibit: Exhibit) -> list[str]:
         together = len(tables) > 1 and (FIGURES / f"{folder}{exhibit.study}.png").exists()
         pictures = [f"{folder}{exhibit.study}"] if together else [f"{folder}{name}/{exhibit.study}" for name in tables]
         setting = f" {flag} --seeds {table.seed.nunique()}" if "seed" in table else ""
-        blocks += [f"![{exhibit.study}]({picture}.png)" for picture in pictures]
+        if STUDIES[exhibit.study].variants:
+            blocks += [f"![{exhibit.study}]({picture}.png)" for picture in pictures]
+        else:
+            blocks.append(as_markdown(cells_of(STUDIES[exhibit.study], table)).strip())
         blocks.append(
             f"**{verdict(exhibit, table, laptop)}** [The table, with its settings]({folder}{exhibit.study}.md)."
         )

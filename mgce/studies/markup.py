@@ -69,6 +69,6 @@ def as_latex(cells: pd.DataFrame) -> str:
 
 
 def _rows(cells: pd.DataFrame, escape: Callable[[object], str], bold: str, heading: str) -> Iterator[list[str]]:
-    forms = {Bold: bold, Heading: heading}
+    forms: dict[type, str] = {Bold: bold, Heading: heading}
     for row in cells.itertuples():
         yield [forms.get(type(text), "{}").format(escape(text)) for text in row]

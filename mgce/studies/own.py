@@ -38,7 +38,7 @@ def find_studies(names: Sequence[str | Path]) -> dict[str, Study]:
 
 def _check(name: str, study: Study) -> None:
     """Now, and not when the runs have ended."""
-    if study.plot not in PLOTS:
+    if study.variants and study.plot not in PLOTS:
         raise ValueError(f"study {name}: plot must be one of {', '.join(PLOTS)}, not {study.plot!r}")
     if study.plot == "sweep":
         try:

@@ -54,7 +54,7 @@ def plot_study(name: str, tables: Tables, study: Study | None = None) -> Plot:
     if study.plot == "beside":
         paper = quoted_beside(study, table)[["dataset", "variant", "all"]].rename(columns={"all": "paper"})
         table = table.merge(paper, how="left")
-    if "variant" in table and table.dataset.nunique() > 1:
+    if table.dataset.nunique() > 1:
         figure = plot_across(table, study.plot)
     else:
         figure = PLOTS[study.plot](*(tables | {name: table}).values())
@@ -69,10 +69,6 @@ def plot_study(name: str, tables: Tables, study: Study | None = None) -> Plot:
 
 def footer(study: Study, table: pd.DataFrame) -> str:
     """Two lines at most. The table's page has the rest."""
-    if study.plot == "frameworks":
-        return "Quoted from arXiv 2509.26227, but for the last column"
-    if study.plot == "splits":
-        return f"{table.dataset.iloc[0]}, training images"
     usual, *further = describe_setting(table).splitlines()
     notes = [line for note in table.get("note", pd.Series()).dropna().unique() for line in note.splitlines()]
     parts = [usual, *notes]
@@ -359,32 +355,6 @@ def _concept_bars(ax: Axes, rows: pd.DataFrame, classes: list[str]) -> None:
     ax.tick_params(length=0)
 
 
-def plot_splits(table: pd.DataFrame) -> Plot:
-    figure, ax = canvas(2.6)
-    rows = np.arange(len(table))
-    ax.bar_label(ax.barh(rows - 0.2, table.images, 0.38, color=INK, label="here"), fmt="{:,.0f}", padding=3)
-    if table.published_images.notna().all():
-        bars = ax.barh(rows + 0.2, table.published_images, 0.38, color=FAINT, label="published (quoted)")
-        ax.bar_label(bars, fmt="{:,.0f}", padding=3)
-    ax.set_yticks(rows, [f"{part}, {n} classes" for part, n in zip(table.part, table.classes, strict=True)])
-    ax.set(xlabel="images", ylim=(len(table) - 0.5, -0.5))
-    ax.margins(x=0.1)
-    ax.legend(loc="upper right")
-    return figure
-
-
-def plot_frameworks(table: pd.DataFrame) -> Plot:
-    figure, ax = canvas(2.3)
-    ax.set_axis_off()
-    cells = table.replace({True: "yes", False: "no"})
-    drawn = ax.table(cells.to_numpy().tolist(), colLabels=list(table), cellLoc="left", colLoc="left", bbox=(0, 0, 1, 1))
-    drawn.auto_set_font_size(False)
-    drawn.auto_set_column_width(range(table.shape[1]))
-    for (row, _), cell in drawn.get_celld().items():
-        cell.set(edgecolor=FAINT, facecolor="white" if row else "#F2F2F2")
-    return figure
-
-
 @styled
 def plot_quoted(table: pd.DataFrame) -> Plot:
     """The paper's accuracies on one data set, with the rivals that we have not built."""
@@ -402,6 +372,4 @@ PLOTS: dict[str, Callable[..., Plot]] = {
     "counts": plot_counts,
     "dynamics": plot_dynamics,
     "case": plot_case,
-    "splits": plot_splits,
-    "frameworks": plot_frameworks,
 }

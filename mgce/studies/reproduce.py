@@ -128,18 +128,19 @@ def write_study(plan: Plan, name: str, note: str = "", bare: bool = False) -> pd
     if not written:
         return pd.DataFrame()
     draw_study(name, study, plan.out, plan.laptop, bare)
-    say(f"wrote {plan.figures / name}.md and .tex, and each data set's {name}.csv, .png and .pdf", True)
+    say(f"wrote {plan.figures / name}.md and .tex, and each data set's files", True)
     return pd.concat(written.values(), ignore_index=True)
 
 
 def draw_study(name: str, study: Study, out: Path, laptop: bool = False, bare: bool = False) -> None:
     """The figures and the page, from the CSV file of every data set under `out`, also one that another command ran."""
     folder, tables = figures_folder(out, laptop), load(name, out, laptop)
-    for dataset in tables:
-        plot_study(name, load_study(name, dataset, out, laptop), study).save(folder / dataset / name, bare)
     table = pd.concat(tables.values(), ignore_index=True)
-    if len(tables) > 1 and study.plot not in ("case", "splits", "frameworks"):
-        plot_study(name, {name: table}, study).save(folder / name, bare)
+    if study.variants:  # else it only counts or quotes, which a table does best
+        for dataset in tables:
+            plot_study(name, load_study(name, dataset, out, laptop), study).save(folder / dataset / name, bare)
+        if len(tables) > 1 and study.plot != "case":
+            plot_study(name, {name: table}, study).save(folder / name, bare)
     for suffix, text in pages(study, table).items():
         write_whole(folder / f"{name}{suffix}", partial(Path.write_text, data=text, encoding="utf-8"))
 
