@@ -99,7 +99,10 @@ class LastBlock(nn.Module):
     def _after_earlier_blocks(self, tokens: Tokens) -> Tokens:
         if not self.earlier:
             return tokens
-        x = self.earlier(torch.cat([tokens.cls[:, None], tokens.store[tokens.rows, 1:].float()], 1))
+        x = torch.cat([tokens.cls[:, None], tokens.store[tokens.rows, 1:].float()], 1)
+        for block in self.earlier:  # a CPU is faster with plain attention, and with a few images at a time
+            block.attn.fused_attn = not x.is_cpu
+        x = torch.cat([self.earlier(piece) for piece in x.split(32 if x.is_cpu else len(x))])
         standardised = F.layer_norm(x, x.shape[-1:], eps=self.block.norm1.eps)
         return Tokens(standardised, torch.arange(len(x), device=x.device), x[:, 0])
 

@@ -50,7 +50,7 @@ def test_outputs_gradients_and_attention_are_timms(blocks, options):
     vit, seen = small_vit(**options), []
     for parameter in vit.parameters():  # so that γ, β and the biases all matter
         parameter.data += 0.1 * torch.randn_like(parameter)
-    pixels, rows = torch.randint(256, (3, 32, 32, 3), dtype=torch.uint8), torch.tensor([2, 0, 1, 2])
+    pixels, rows = torch.randint(256, (3, 32, 32, 3), dtype=torch.uint8), torch.randint(3, (40,))
     (store, cls), end = Trunk(vit, blocks)(pixels), trainable_end(vit, blocks)
     vit.blocks[-1].attn.fused_attn = False
     vit.blocks[-1].attn.attn_drop.register_forward_hook(lambda module, given, weights: seen.append(weights))
@@ -58,7 +58,7 @@ def test_outputs_gradients_and_attention_are_timms(blocks, options):
     ours, theirs = end(Tokens(store, rows, cls[rows])), timms_own(vit, pixels)[rows]
     torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
     torch.testing.assert_close(end.attention(Tokens(store, rows, cls[rows])), seen[0][rows, :, 0])
-    ((ours + theirs) * torch.randn_like(ours) / 8).sum().backward()
+    ((ours + theirs) * torch.randn_like(ours) / 25).sum().backward()
     mine = [*end.earlier.parameters(), *end.block.parameters()]
     for parameter, reference in zip(mine, vit.blocks[-blocks:].parameters(), strict=True):
         assert reference.grad.abs().max() > 1e-3
