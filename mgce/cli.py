@@ -1,9 +1,10 @@
 """The command line. `mgce.NAME` and other heavy imports wait until a command runs, so that --help answers at once."""
 
 import argparse
+import io
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NoReturn, get_args, get_origin
@@ -13,7 +14,7 @@ from mgce.bank.store import clear_cache, store_sizes
 from mgce.config import FIELDS, PRESETS
 from mgce.data.split_options import SPLIT_OPTIONS
 from mgce.machine.cache import cache_dir
-from mgce.machine.progress import forgive_unprintable, size_text
+from mgce.machine.progress import size_text
 from mgce.seams.files import own_traceback
 from mgce.studies.catalogue import STUDIES
 
@@ -25,9 +26,6 @@ COMMON = (  # the settings that --help shows
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, **options: Any) -> None:
-        super().__init__(allow_abbrev=False, **options)  # a later flag must not change what a short one means
-
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"mgce: error: {message} (see {self.prog} --help)\n")
 
@@ -42,76 +40,72 @@ class HelpAll(argparse.Action):
 
 
 def build_parser() -> Parser:
-    parser = Parser(prog="mgce", description="Sort images into known classes and new ones.")
+    parser = Parser(prog="mgce", description="Sort images into known classes and new ones.", allow_abbrev=False)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    demo = commands.add_parser("demo", help="train on the embedded images", usage="mgce demo [--out DIR] [settings]")
-    demo.add_argument("--out", metavar="DIR", help="the run folder; without it only a picture is saved, here")
-    demo.set_defaults(command=run_train, dataset="demo", data=None, picture=True)
+    def add(name: str, run: Callable[..., object], summary: str, usage: str | None = None) -> Parser:
+        """No flag may be abbreviated, since a later one would change what the short form means."""
+        command = commands.add_parser(name, help=summary, usage=usage and f"mgce {name} {usage}", allow_abbrev=False)
+        command.set_defaults(command=run)
+        return command
 
-    usage = "mgce train NAME_OR_FOLDER [--data DIR] --out DIR [--known-k] [split] [settings]"
-    train = commands.add_parser("train", help="train on a benchmark, under the paper's protocol", usage=usage)
+    demo = add("demo", run_train, "train on the embedded images", "[--out DIR] [settings]")
+    demo.add_argument("--out", metavar="DIR", help="the run folder; without it only a picture is saved, here")
+    demo.set_defaults(dataset="demo", data=None, picture=True)
+
+    usage = "NAME_OR_FOLDER [--data DIR] --out DIR [--known-k] [split] [settings]"
+    train = add("train", run_train, "train on a benchmark, under the paper's protocol", usage)
     train.add_argument("dataset", metavar="NAME_OR_FOLDER", help=DATASET_HELP)
     train.add_argument("--out", metavar="DIR", required=True, help="the run folder; the same command resumes it")
-    train.set_defaults(command=run_train)
 
-    split = commands.add_parser("split", help="write which images are labelled, for another program to use")
+    split = add("split", run_split, "write which images are labelled, for another program to use")
     split.add_argument("name", metavar="NAME_OR_FOLDER", help=DATASET_HELP)
     split.add_argument("--out", metavar="FILE.csv", type=Path, required=True)
-    split.set_defaults(command=run_split)
 
-    usage = "mgce discover SOURCE --out DIR [--labels TABLE] [--n-categories K] [--trust] [settings]"
-    discover = commands.add_parser("discover", help="sort your own images into categories", usage=usage)
-    discover.add_argument(
-        "source", metavar="SOURCE", help="a folder whose subfolders name classes, or an .npy of vectors"
-    )
+    usage = "SOURCE --out DIR [--labels TABLE] [--n-categories K] [--trust] [settings]"
+    discover = add("discover", partial(run_round, "discover"), "sort your own images into categories", usage)
+    discover.add_argument("source", metavar="SOURCE", help="a folder with a subfolder per known class, or an .npy")
     discover.add_argument("--out", metavar="DIR", required=True, help="the run folder; the same command resumes it")
     discover.add_argument("--labels", metavar="TABLE", help="CSV, TSV or xlsx with the columns path and label")
     discover.add_argument("--trust", action="store_true", help="also hide some known classes, and see them come back")
-    discover.set_defaults(command=partial(run_round, "discover"))
     add_settings(discover, "Here the recipe is plus, and epochs and views fit the number of images.")
 
-    usage = "mgce predict RUN FOLDER --out FILE.csv [settings]"
-    predict = commands.add_parser("predict", help="put new images in a run's categories", usage=usage)
+    usage = "RUN FOLDER --out FILE.csv [settings]"
+    predict = add("predict", run_predict, "put new images in a run's categories", usage)
     predict.add_argument("run", metavar="RUN", help="a finished run folder")
     predict.add_argument("source", metavar="FOLDER", help="of images; or an .npy, if the run was made from vectors")
     predict.add_argument("--out", metavar="FILE.csv", required=True)
-    predict.set_defaults(command=run_predict)
     add_settings(predict, "The others are the run's.", ["backbone", "device", "mps", "precision", "workers", "verbose"])
 
-    export = commands.add_parser("export", help="copy a run's images into a folder per category")
+    export = add("export", lambda **given: mgce.export(**given), "copy a run's images into a folder per category")
     export.add_argument("run", metavar="RUN", help="a finished run folder")
     export.add_argument("--out", metavar="DIR", help="a new or empty folder")
     export.add_argument("--manifest", metavar="FILE.csv", help="write a table of the images and their categories")
     export.add_argument("--source", metavar="DIR", help="the images' folder, if it has moved")
     export.add_argument("--link", action="store_true", help="make symbolic links, not copies")
-    export.set_defaults(command=lambda **arguments: mgce.export(**arguments))
     for command in (predict, export):
         command.add_argument("--round", metavar="N", type=int, help="an earlier round, in place of the latest")
 
-    usage = "mgce update RUN --out NEXT [--source DIR] [--labels TABLE] [settings]"
-    update = commands.add_parser("update", help="sort a collection again, with your review and new images", usage=usage)
+    usage = "RUN --out NEXT [--source DIR] [--labels TABLE] [settings]"
+    update = add("update", partial(run_round, "update"), "sort again, with your review and any new images", usage)
     update.add_argument("run", metavar="RUN", help="a finished run folder")
     update.add_argument("--out", metavar="NEXT", required=True, help="the next run's folder")
     update.add_argument("--source", metavar="DIR", help="the images' folder, if it has moved")
     update.add_argument("--labels", metavar="TABLE", help="CSV, TSV or xlsx with the columns path and label")
-    update.set_defaults(command=partial(run_round, "update"))
     add_settings(update, "Here those that you leave out are the run's.")
 
-    evaluate = commands.add_parser("evaluate", help="show what a run, or any program, got right and wrong")
+    evaluate = add("evaluate", partial(run_analysis, "evaluate"), "show what a run or any program got right and wrong")
     evaluate.add_argument("run", metavar="RUN_OR_TABLE", help="a run folder, or a table of path and category")
     evaluate.add_argument("--hierarchy", metavar="TABLE", help="the column class, then one for each coarser level")
-    evaluate.set_defaults(command=partial(run_analysis, "evaluate"))
-    compare = commands.add_parser("compare", help="show what changed from one run to others")
+    compare = add("compare", partial(run_analysis, "compare"), "show what changed from one run to others")
     compare.add_argument("runs", metavar="RUN", nargs="+", help="two finished run folders or more")
-    compare.set_defaults(command=partial(run_analysis, "compare"))
     for command in (evaluate, compare):
         command.add_argument("--truth", metavar="TABLE", help="a split file, or the columns path and label")
         command.add_argument("--data", metavar="DIR", help="the images' folder, if it has moved")
         command.add_argument("--out", metavar="DIR", required=True, help="for the tables and plots")
 
-    usage = "mgce reproduce STUDY... --datasets NAME... --data DIR --out DIR [--seeds N] [options] [settings]"
-    reproduce = commands.add_parser("reproduce", help="redraw the paper's tables and figures", usage=usage)
+    usage = "STUDY... --datasets NAME... --data DIR --out DIR [--seeds N] [options] [settings]"
+    reproduce = add("reproduce", run_reproduce, "redraw the paper's tables and figures", usage)
     reproduce.add_argument("studies", metavar="STUDY", nargs="+", help=", ".join(["all", *STUDIES, "FILE.py"]))
     reproduce.add_argument("--datasets", metavar="NAME_OR_FOLDER", nargs="+", required=True, help=DATASET_HELP)
     reproduce.add_argument("--out", metavar="DIR", required=True, help="for everything; the same command resumes")
@@ -127,7 +121,6 @@ def build_parser() -> Parser:
     reproduce.add_argument("--executor", choices=["local", "slurm"], default="local")
     reproduce.add_argument("--jobs", metavar="N", type=int, help="runs at once [one per GPU, or 1; 256 on Slurm]")
     reproduce.add_argument("--slurm", metavar="KEY=VALUE", nargs="+", default=[], help="sbatch's, as partition=gpu")
-    reproduce.set_defaults(command=run_reproduce)
     for command in (train, split, reproduce):
         command.add_argument("--data", metavar="DIR", help="the folder that holds the benchmarks")
         command.add_argument("--class-share", metavar="X", type=float, help="keep this share of known and new classes")
@@ -138,26 +131,22 @@ def build_parser() -> Parser:
     for command in (demo, train, reproduce):
         add_settings(command)
 
-    notebooks = commands.add_parser("notebooks", help="copy the course into a folder, overwriting nothing")
+    notebooks = add("notebooks", run_notebooks, "copy the course into a folder, overwriting nothing")
     notebooks.add_argument("folder", metavar="DIR", type=Path)
     notebooks.add_argument("--student", action="store_true", help="without solutions and outputs, to hand to a class")
-    notebooks.set_defaults(command=run_notebooks)
 
-    course = commands.add_parser("course", help="run the course and export it as HTML")
+    course = add("course", run_course, "run the course and export it as HTML")
     course.add_argument("--out", metavar="DIR", type=Path, required=True, help="for the pages, runs and figures")
     for flag in ("--dataset", "--data", "--backbone", "--image-size", "--epochs", "--seed", "--per-class"):
         kind = str if flag in ("--dataset", "--data", "--backbone") else int
         course.add_argument(flag, type=kind, default=argparse.SUPPRESS, help="the notebooks' parameter of this name")
     add_split(course)
-    course.set_defaults(command=run_course)
 
-    cache = commands.add_parser("cache", help="show the place and size of the cached banks")
+    cache = add("cache", run_cache, "show the place and size of the cached banks")
     cache.add_argument("--clear", action="store_true", help="delete them")
-    cache.set_defaults(command=run_cache)
 
-    doctor = commands.add_parser("doctor", help="check this machine's device against the CPU's answers")
+    doctor = add("doctor", run_doctor, "check this machine's device against the CPU's answers")
     doctor.add_argument("--device", metavar="X", default="auto", help="cpu, cuda, cuda:N or mps [auto]")
-    doctor.set_defaults(command=run_doctor)
     return parser
 
 
@@ -280,7 +269,8 @@ def run_cache(clear: bool) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    forgive_unprintable()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # redirected on Windows, it is in cp1252, which has no λ
+        sys.stdout.reconfigure(errors="backslashreplace")
     arguments = vars(build_parser().parse_args(argv))
     try:
         with warnings.catch_warnings():

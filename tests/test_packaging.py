@@ -4,12 +4,14 @@ import ast
 import re
 import sys
 import tomllib
-from importlib.metadata import packages_distributions
+from importlib.metadata import packages_distributions, version
 from pathlib import Path
 from zipfile import ZipFile
 
 import pytest
 from hatchling.build import build_wheel
+
+import mgce
 
 ROOT = Path(__file__).parents[1]
 
@@ -38,7 +40,7 @@ def test_the_wheel_holds_the_package_the_notebooks_and_the_figures_data(tmp_path
         "figures/**/*.npz",
     ):
         expected |= {f"mgce/{path.as_posix()}" for path in Path().glob(pattern)}
-    assert {"mgce/runs/folder.py", "mgce/notebooks/cms.py"} <= expected
+    assert {"mgce/__init__.pyi", "mgce/runs/folder.py", "mgce/notebooks/cms.py"} <= expected
     assert expected - held == set()
     assert not [name for name in held if name.endswith((".png", ".pdf", ".safetensors"))]
 
@@ -49,6 +51,10 @@ def test_every_library_that_is_imported_is_declared(nodes):
     names = {name.partition(".")[0] for name in imported(nodes)} - {*sys.stdlib_module_names, "mgce"}
     owners = {name: {d.lower().replace("_", "-") for d in found} for name, found in packages_distributions().items()}
     assert {name for name in names if not owners.get(name, set()) & declared} == {"faiss", "submitit"}  # the extras
+
+
+def test_the_version_is_the_installed_one():
+    assert mgce.__version__ == version("mgce")
 
 
 def test_no_private_name_of_torch_or_scikit_learn_is_used(nodes):

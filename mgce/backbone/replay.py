@@ -48,6 +48,6 @@ class Replay:
     def _capture(self, function: Callable[..., Tensor], inputs: tuple[Tensor, ...]) -> None:
         """Records the kernels, and runs none."""
         self.inputs, self.graph = inputs, torch.cuda.CUDAGraph()
-        # thread_local: the threads that read and write the bank go on meanwhile.
+        # thread_local: the threads that read the bank go on meanwhile.
         with torch.cuda.graph(self.graph, stream=_side_stream(inputs[0].device), capture_error_mode="thread_local"):
             self.output = function(*inputs)

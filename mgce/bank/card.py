@@ -1,14 +1,11 @@
-"""A bank's way between a GPU and the disk. It goes in pieces through pinned memory, which the card reads directly."""
-
-import warnings
+"""A bank's way from the disk to a GPU. It goes in pieces through pinned memory, which the card reads directly."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from mgce.bank.encode import prefetch
-from mgce.bank.store import Key, Store
-from mgce.machine.memory import INTERRUPTED
+from mgce.bank.store import Store
 
 PIECE = 160  # rows. A ViT-B's are then just under 64 MiB, and pinned memory comes in powers of two
 READERS = 8  # threads, since one cannot keep a fast disk busy
@@ -28,31 +25,12 @@ def read_pinned(store: Store, rows: np.ndarray) -> tuple[Tensor, Tensor]:
     return tokens, cls
 
 
-def load(store: Store, index: dict[Key, int], tokens: Tensor, cls: Tensor) -> None:
-    """Copy these rows of the store, in this order, to the start of `tokens` and `cls` on the card."""
-    rows = np.array(list(index.values()), int)
-    starts = range(0, len(rows), PIECE)
-    pieces = prefetch(lambda start: read_pinned(store, rows[start : start + PIECE]), starts, READERS, ahead=READERS)
-    for start, (some_tokens, some_cls) in zip(starts, pieces, strict=True):
-        place = slice(start, start + len(some_cls))
+def load(store: Store, rows: np.ndarray, device: str) -> tuple[Tensor, Tensor]:
+    """These rows of the store, in this order, on the card."""
+    tokens, cls = allocate(store, len(rows), device)
+    places = [slice(start, start + PIECE) for start in range(0, len(rows), PIECE)]
+    pieces = prefetch(lambda place: read_pinned(store, rows[place]), places, READERS, ahead=READERS)
+    for place, (some_tokens, some_cls) in zip(places, pieces, strict=True):
         tokens[place].copy_(some_tokens, non_blocking=True)
         cls[place].copy_(some_cls, non_blocking=True)
-
-
-def save(store: Store, keys: list[Key], tokens: Tensor, cls: Tensor) -> None:
-    """Add rows from the card to the store, in a thread beside training. The run needs none of them from there."""
-    # Replay records a stream of normal priority, and torch never gives the same stream to both priorities.
-    beside_training = torch.cuda.Stream(tokens.device, priority=-1)
-    try:
-        store.check_room(len(keys))
-        for start in range(0, len(keys), PIECE):
-            if INTERRUPTED.is_set():
-                return
-            place = slice(start, min(start + PIECE, len(keys)))
-            some_tokens, some_cls = allocate(store, len(keys[place]), "cpu", pinned=True)
-            with torch.cuda.stream(beside_training):
-                some_tokens.copy_(tokens[place])
-                some_cls.copy_(cls[place])
-            store.append(keys[place], some_tokens.view(torch.int16).numpy(), some_cls.numpy())
-    except OSError as error:
-        warnings.warn(f"this run goes on, but the next must compute its bank again: {error}", stacklevel=1)
+    return tokens, cls

@@ -15,7 +15,7 @@ from torch import Tensor
 from mgce.backbone.vit import Tokens, Trunk
 from mgce.bank import card
 from mgce.bank.encode import encode, n_threads, prefetch
-from mgce.bank.fill import fill_card, fill_store, n_views_of, read_crops, store_of, try_views
+from mgce.bank.fill import fill_store, n_views_of, read_crops, store_of, try_views
 from mgce.config import Config
 from mgce.data.images import ImageLike
 from mgce.machine.memory import fits
@@ -34,23 +34,23 @@ class Bank:
         self.n_views = n_views_of(config)
         self.device = config.device
         self.store = store_of(trunk, config)
-        distinct = dict(zip(keys, images, strict=True))
-        size = self.store.nbytes(len(distinct) * self.n_views)
-        self.on_card: tuple[Tensor, Tensor] | None = None  # tokens [rows, T, D] and CLS tokens [rows, D]
-
-        if self.device != "cpu" and fits(size, self.device):
-            index, self.on_card = fill_card(self.store, distinct, trunk, config)
-        else:
-            index = fill_store(self.store, distinct, trunk, config)
-
+        fill_store(self.store, dict(zip(keys, images, strict=True)), trunk, config)
+        index = self.store.index()
         rows = np.array([[index.get((key, view), -1) for view in range(self.n_views)] for key in keys])
         self.readable: np.ndarray = rows.min(1) >= 0
         self.rows = rows[self.readable]  # [N, V]
-        if self.device == "cpu" and len(self):
+
+        self.on_card: tuple[Tensor, Tensor] | None = None  # tokens [rows, T, D] and CLS tokens [rows, D]
+        if self.device != "cpu":
+            on_disk = np.unique(self.rows)
+            if fits(size := self.store.nbytes(len(on_disk)), self.device):
+                self.on_card = card.load(self.store, on_disk, self.device)
+                self.rows = np.searchsorted(on_disk, self.rows)  # their places on the card
+            else:
+                slow = "does not fit on the GPU, so it is read from disk: fewer --views are faster"
+                say(f"The bank ({size_text(size)}) {slow}.", config.verbose)
+        elif len(self):
             self.files = [self.store.map(name, self.rows.max() + 1) for name in ("tokens", "cls")]
-        if self.device != "cpu" and not self.on_card:
-            slow = "does not fit on the GPU, so it is read from disk: fewer --views are faster"
-            say(f"The bank ({size_text(size)}) {slow}.", config.verbose)
 
     def __len__(self) -> int:
         return len(self.rows)

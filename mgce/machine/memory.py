@@ -1,16 +1,13 @@
 """A card's memory: how much is free, giving it back after a run, and saying what to do when it runs out."""
 
 import gc
-import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 
 BANK_SHARE = 0.7  # of a card's free memory. The rest is for the trunk and the steps
-INTERRUPTED = threading.Event()  # tells the work in the background to stop
-_BACKGROUND = "mgce-background"
 
 
 class _OutOfMemory(torch.OutOfMemoryError, MemoryError):
@@ -23,12 +20,6 @@ def fits(n_bytes: int, device: str) -> bool:
     return n_bytes < BANK_SHARE * torch.cuda.mem_get_info(device)[0]
 
 
-def in_background(work: Callable[..., None], *arguments: object) -> None:
-    """Work beside a run that holds some of the card's memory. The run's end waits for it."""
-    INTERRUPTED.clear()
-    threading.Thread(target=work, args=arguments, name=_BACKGROUND, daemon=True).start()
-
-
 @contextmanager
 def tidy_memory() -> Iterator[None]:
     """Decorates a run. Afterwards the card is free for the next one, even while a notebook keeps the error.
@@ -38,8 +29,6 @@ def tidy_memory() -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        if isinstance(error, KeyboardInterrupt):
-            INTERRUPTED.set()
         if torch.cuda.is_initialized():
             traceback.clear_frames(error.__traceback__)  # their variables hold the bank
         if isinstance(error, torch.OutOfMemoryError) or "MPS backend out of memory" in str(error):
@@ -49,9 +38,6 @@ def tidy_memory() -> Iterator[None]:
             ) from error
         raise
     finally:
-        for thread in threading.enumerate():
-            if thread.name == _BACKGROUND:
-                thread.join()
         if torch.cuda.is_initialized():
             gc.collect()
             torch.cuda.empty_cache()

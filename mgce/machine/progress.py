@@ -1,6 +1,5 @@
 """Telling the user how far a run is, in a terminal or a notebook."""
 
-import io
 import sys
 from contextvars import ContextVar
 from typing import Any, TextIO
@@ -25,12 +24,6 @@ def say(message: str, verbose: bool) -> None:
         file.write(message)
     elif verbose:
         tqdm.write(message)
-
-
-def forgive_unprintable() -> None:
-    """Write what the output's encoding lacks as an escape. Redirected on Windows it is cp1252, which has no λ."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def size_text(n_bytes: float) -> str:

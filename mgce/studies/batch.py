@@ -6,7 +6,6 @@ import shutil
 import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
@@ -14,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import loky
-from tqdm import tqdm
 
 from mgce.machine.devices import bank_room, find_device
 from mgce.machine.locks import file_size
@@ -29,7 +27,7 @@ STARTED = "Started at"  # each attempt's first line in a log
 A_BAR = re.compile(r"(bank|training): +(\d+)%[^<\r]*<([\d:?]+)")  # as a run draws it there, with the time left
 
 
-@dataclass
+@dataclass(eq=False)
 class Task:
     name: str  # its log is NAME.log
     arguments: dict[str, Any]  # of train_and_score
@@ -49,6 +47,7 @@ class Task:
         return None
 
 
+Running = dict[Any, tuple[Task, Path]]  # each job's task and log. loky's jobs and submitit's answer the same calls
 Outcomes = Iterator[tuple[Task, str | None]]
 Executor = Callable[[list[Task]], Outcomes]
 
@@ -109,24 +108,27 @@ def local_slots(device: str, jobs: int | None, bank_bytes: int = 0) -> list[dict
 def _run_locally(logs: Path, device: str, jobs: int | None, tasks: list[Task]) -> Outcomes:
     """Each task has a process of its own, so that one which is killed takes no other with it."""
     logs.mkdir(parents=True, exist_ok=True)
-    waiting, free = tasks[::-1], local_slots(device, jobs, max(task.bank_bytes for task in tasks))[::-1]
-    running: dict[Future, tuple[Task, dict[str, str], Path, loky.ProcessPoolExecutor]] = {}
-    progress = _runs_bar(tasks)
+    waiting = tasks[::-1]
+    running: Running = {}
+    processes: dict[Task, tuple[loky.ProcessPoolExecutor, dict[str, str]]] = {}
+
+    def start(task: Task, slot: dict[str, str]) -> None:
+        log = logs / f"{task.name}.log"
+        pool = loky.ProcessPoolExecutor(1, timeout=10, initializer=follow, initargs=(os.getpid(),))
+        processes[task] = pool, slot
+        running[pool.submit(_logged, task, slot, log)] = task, log
+
     try:
-        while waiting or running:
-            while waiting and free:
-                task, slot = waiting.pop(), free.pop()
-                log = logs / f"{task.name}.log"
-                pool = loky.ProcessPoolExecutor(1, timeout=10, initializer=follow, initargs=(os.getpid(),))
-                running[pool.submit(_logged, task, slot, log)] = task, slot, log, pool
-            for future in _ended({future: log for future, (_, _, log, _) in running.items()}, progress, pause=0.3):
-                task, slot, log, pool = running.pop(future)
-                pool.shutdown()
-                free.append(slot)
-                yield task, _ended_early(log) if future.exception() else future.result()
+        for slot in local_slots(device, jobs, max(task.bank_bytes for task in tasks))[: len(tasks)]:
+            start(waiting.pop(), slot)
+        for task, problem in _watch(running, len(tasks), pause=0.3):
+            pool, slot = processes.pop(task)
+            pool.shutdown()
+            if waiting:
+                start(waiting.pop(), slot)
+            yield task, problem
     finally:
-        progress.close()
-        for *_, pool in running.values():
+        for pool, _ in processes.values():
             pool.shutdown(kill_workers=True)
 
 
@@ -152,19 +154,10 @@ def _run_on_slurm(logs: Path, options: dict[str, str], jobs: int, on_gpu: bool, 
         array = executor.map_array(partial(_slurm_job, _share(cores) if cores else {}, on_gpu), tasks)
     except submitit.core.utils.FailedJobError as error:
         raise OSError(f"Slurm refused the batch ({' '.join(str(error).split())}): see --slurm") from None
-    running = dict(zip(array, tasks, strict=True))
-    progress = _runs_bar(tasks)
+    running = {job: (task, job.paths.stdout) for job, task in zip(array, tasks, strict=True)}
     try:
-        while running:
-            for job in _ended({job: job.paths.stdout for job in running}, progress, pause=2):
-                task = running.pop(job)
-                try:
-                    problem = job.result()
-                except submitit.core.utils.UncompletedJobError:
-                    problem = _ended_early(job.paths.stdout)
-                yield task, problem
+        yield from _watch(running, len(tasks), pause=2)
     finally:
-        progress.close()
         for job in running:
             job.cancel(check=False)
 
@@ -182,19 +175,18 @@ def _slurm_job(environment: dict[str, str], on_gpu: bool, task: Task) -> str | N
     return task(environment)
 
 
-def _runs_bar(tasks: list[Task]) -> tqdm:
-    """Without the rate, so that a line of a terminal has room for what the runs are doing."""
+def _watch(running: Running, total: int, pause: float) -> Outcomes:
+    """Takes each job out of `running` as it ends. The bar has no rate, and so has room for what the others do."""
     form = "{l_bar}{bar}| {n}/{total} [{elapsed}<{remaining}]{postfix}"
-    return bar("runs", len(tasks), True, smoothing=0, miniters=0, bar_format=form)
-
-
-def _ended(logs: dict[Any, Path], progress: tqdm, pause: float) -> list[Any]:
-    """After a pause, the jobs that have ended. The bar says what the others are doing."""
-    time.sleep(pause)
-    ended = [job for job in logs if job.done()]
-    progress.set_postfix_str(doing(log for job, log in logs.items() if job not in ended), refresh=False)
-    progress.update(len(ended))
-    return ended
+    with bar("runs", total, True, smoothing=0, miniters=0, bar_format=form) as progress:
+        while running:
+            time.sleep(pause)
+            ended = [job for job in running if job.done()]
+            progress.set_postfix_str(doing(log for job, (_, log) in running.items() if job not in ended), refresh=False)
+            progress.update(len(ended))
+            for job in ended:
+                task, log = running.pop(job)
+                yield task, f"its process ended early (see {log})" if job.exception() else job.result()
 
 
 def doing(logs: Iterable[Path]) -> str:
@@ -214,7 +206,3 @@ def doing(logs: Iterable[Path]) -> str:
 
 def _share(cores: int | str) -> dict[str, str]:
     return {"OMP_NUM_THREADS": str(cores), "LOKY_MAX_CPU_COUNT": str(cores)}
-
-
-def _ended_early(log: Path) -> str:
-    return f"its process ended early (see {log})"

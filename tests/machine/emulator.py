@@ -206,7 +206,7 @@ def emulated_card():
         "is_current_stream_capturing": lambda: STATE.recording is not None,
         "device": nullcontext,
         "stream": nullcontext,
-        "Stream": lambda device, priority=0: None,
+        "Stream": lambda device: None,
         "CUDAGraph": Graph,
         "graph": record,
     }

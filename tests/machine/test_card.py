@@ -1,9 +1,5 @@
 """Whole runs on a card. Each test runs on the emulator, and under `pytest -m gpu` on a real card too."""
 
-import shutil
-import time
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import torch
@@ -13,7 +9,6 @@ from mgce import MGCE, Config
 from mgce.backbone.vit import Trunk
 from mgce.backbone.weights import load_vit
 from mgce.bank import card, fill
-from mgce.bank.store import Store
 from mgce.bank.views import Bank
 from mgce.data.images import digest
 from mgce.machine.memory import tidy_memory
@@ -113,10 +108,10 @@ def test_a_bank_is_the_same_when_computed_loaded_or_read_from_disk(on_card, phot
     torch.testing.assert_close(read(loaded), read(build(files, on_card | {"device": "cpu"})), atol=4e-2, rtol=0)
 
 
-def test_a_full_disk_does_not_stop_a_run_whose_bank_is_on_the_card(on_card, photos, monkeypatch):
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
-    with pytest.warns(UserWarning, match="this run goes on.*needs 39.1kB more"):
-        assert len(build(photos[0][:4], on_card)) == 4
+def test_a_bank_of_unreadable_images_is_empty(on_card, tmp_path):
+    (tmp_path / "empty.jpg").touch()
+    bank = build([tmp_path / "empty.jpg"], on_card)
+    assert len(bank) == 0 and not list(bank.stream([]))
 
 
 def test_steps_are_replayed_and_a_finished_run_leaves_the_card_empty(emulator, tiny, photos):
@@ -139,12 +134,8 @@ def stop(*_, **__):
     raise KeyboardInterrupt
 
 
-def test_a_stopped_cell_leaves_the_card_empty(emulator, tiny, photos, monkeypatch):
-    """`kept` holds the traceback, as a notebook does. The disk is too slow to have taken the bank by then."""
-    monkeypatch.setattr(card, "PIECE", 1)
-    saved = []
-    monkeypatch.setattr(Store, "append", lambda *_: saved.append(time.sleep(1)))
+def test_a_stopped_cell_leaves_the_card_empty(emulator, tiny, photos):
+    """`kept` holds the traceback, as a notebook does."""
     with pytest.raises(KeyboardInterrupt) as kept:
         MGCE(**tiny | {"device": "cuda", "epochs": 3}).fit(*photos[:2], on_epoch=stop)
     assert kept.traceback and emulator.bytes_in_use == 0
-    assert len(saved) < 160

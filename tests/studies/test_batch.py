@@ -22,6 +22,8 @@ def scripted(tmp_path, *names):
             print("said", self.name, flush=True)
             if self.name == "killed":
                 os._exit(9)
+            if self.name == "exits":
+                sys.exit(1)
             if self.name == "preempted":
                 signal.raise_signal(signal.SIGUSR2)
             if self.name == "endless":
@@ -35,9 +37,10 @@ def scripted(tmp_path, *names):
 
 def test_a_local_batch_goes_past_a_killed_task(tmp_path, monkeypatch):
     monkeypatch.setattr(batch.loky, "cpu_count", lambda: 6)
-    outcomes = local_executor(tmp_path / "logs", "cpu", 2)(scripted(tmp_path, "killed", "fails", "shares"))
+    outcomes = local_executor(tmp_path / "logs", "cpu", 2)(scripted(tmp_path, "killed", "fails", "exits", "shares"))
     problems = {task.name: problem for task, problem in outcomes}
     assert str(tmp_path / "logs/killed.log") in problems.pop("killed")
+    assert "ended early" in problems.pop("exits")
     assert problems == {"fails": "a problem", "shares": "3"}
     assert (tmp_path / "logs/killed.log").read_text() == "said killed\n"
 
