@@ -64,6 +64,8 @@ AUTHORS_K = {
     "cub": 14, "cars": 15, "nabirds": 10, "herbarium19": 19, "fungi": 31, "animalia": 106, "mollusca": 240,
     "actinopterygii": 26, "reptilia": 130, "cifar100": 127, "imagenet100": 512,
 }  # fmt: skip
+TIMM_PREFIX = r"^(hf[-_]hub:)?timm/"
+NAMED_BACKBONES = ("dinov2-small", "dinov2-base", "dino-b16", "vit_base_patch16_224.dino")  # the last two are one
 GENERIC = ("cifar100", "imagenet100")
 FINE_GRAINED = [name for name in (*AUTHORS_K, "aircraft") if name not in GENERIC]
 _SMALL = {"image_size": 112, "backbone": "dinov2-small", "views": 2, "lr_warmup": 3}
@@ -231,6 +233,8 @@ class Config:
     """SGD's momentum."""
     weight_decay: NonNegative = 5e-5
     """SGD's weight decay, except on biases and norms."""
+    max_gradient: NonNegative = 0.0
+    """Clip a ViT's gradients to this share of their weights' norm (0.05 on a timm NAME or a FILE). 0 is off."""
     hidden_dim: Count = 2048
     """Width of the heads' hidden layers."""
 
@@ -279,7 +283,7 @@ class Config:
             return str(Path(backbone).expanduser().absolute())
         if not isinstance(backbone, str):
             return backbone
-        name, sign, file = as_trained(re.sub(r"^(hf[-_]hub:)?timm/", "", backbone)).partition("=")
+        name, sign, file = as_trained(re.sub(TIMM_PREFIX, "", backbone)).partition("=")
         return (
             f"{name}={Path(file).expanduser().absolute()}" if Path(file).expanduser().is_file() else name + sign + file
         )
@@ -347,6 +351,9 @@ def implied_by(request: Settings) -> Settings:
         values = {name: value for name, value in values.items() if name not in BEYOND}
     if (values | request).get("whiten"):  # whitened features are centred, so unrelated images have a cosine of 0
         values["threshold"] = 0.0
+    model = re.sub(TIMM_PREFIX, "", str(request.get("backbone", "dinov2-small"))).partition("=")[0]
+    if model not in NAMED_BACKBONES:  # the published rate would wreck a ViT whose weights are small
+        values["max_gradient"] = 0.05
     if request.get("device") == "cpu":
         values["mps"] = False
     return values
@@ -365,7 +372,7 @@ def sized_budget(config: Config, n_images: int, on_card: bool) -> Settings:
 
 def revise(settings: Settings, changes: Settings) -> Settings:
     """`settings` with `changes`. Another recipe or preset brings its values in place of those that the old one gave."""
-    deciding = {name: settings.get(name, DEFAULTS[name]) for name in ("recipe", "preset", "clusterer")}
+    deciding = {name: settings.get(name, DEFAULTS[name]) for name in ("recipe", "preset", "clusterer", "backbone")}
     before = DEFAULTS | implied_by(deciding)
     after = DEFAULTS | implied_by(deciding | changes)
     renewed = {name: after[name] for name in settings if name in after and settings[name] == before[name]}

@@ -3,11 +3,12 @@
 import numpy as np
 import torch
 import torch.nn.functional as F
+from timm.utils import adaptive_clip_grad
 from torch import Tensor
 
 from mgce import losses
 from mgce.backbone.replay import Replay
-from mgce.backbone.vit import Tokens
+from mgce.backbone.vit import LastBlock, Tokens
 from mgce.config import Config
 from mgce.experts import update_memory
 from mgce.machine.precision import loss_scaler, mixed_precision
@@ -101,6 +102,9 @@ class Step:
 
         self.optimizer.zero_grad()
         self.scaler.scale(loss).backward()
+        if c.max_gradient and isinstance(network.last, LastBlock):  # an adapter starts at 0, and has a scale of its own
+            self.scaler.unscale_(self.optimizer)
+            adaptive_clip_grad(network.last.parameters(), c.max_gradient)
         self.scaler.step(self.optimizer)
         self.scaler.update()
         if c.crl:

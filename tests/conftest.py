@@ -48,6 +48,7 @@ def tiny(tmp_path_factory):
     path = tmp_path_factory.mktemp("weights") / "tiny.safetensors"
     save_file(vit.state_dict(), path)
     sizes = {"image_size": 32, "hidden_dim": 32, "batch_size": 32, "views": 2, "epochs": 2, "k": 10, "lr": 0.005}
+    sizes["max_gradient"] = 0  # as on the named backbones
     return {"backbone": str(path), **sizes, "device": "cpu", "precision": "float32", "verbose": False, "report": False}
 
 

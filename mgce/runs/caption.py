@@ -44,7 +44,7 @@ def describe_setting(*runs: "Run | pd.DataFrame", without: Sequence[str] = ()) -
 def setting_columns(manifest: dict[str, Any], n_classes: int | None) -> dict[str, Any]:
     """Of a config.json: the USUAL settings, and as `settings` every other one that is not the recipe's own."""
     settings = run_settings(manifest)
-    implied = DEFAULTS | implied_by({"recipe": settings["recipe"], "clusterer": settings["clusterer"]})
+    implied = DEFAULTS | implied_by({name: settings[name] for name in ("recipe", "clusterer", "backbone")})
     said_elsewhere = {*USUAL, "preset", "seed", "k"}
     if settings["n_categories"] == (n_classes or settings["n_categories"]):
         said_elsewhere.add("n_categories")

@@ -42,8 +42,9 @@ def key_of(manifest: dict[str, Any]) -> str:
     others = dict(sorted(manifest["fingerprints"].items()))
     images = others.pop(IMAGES, "")
     parts = _deciding(manifest) | {"images": images, "method": manifest["method"]} | others
-    if parts["blocks"] == 1:  # so these runs have the keys that they had before it was a setting
-        del parts["blocks"]
+    for name in ("blocks", "max_gradient"):  # so a run keeps the key that it had before these were settings
+        if parts[name] == DEFAULTS[name]:
+            del parts[name]
     parts = json.loads(json.dumps(parts), parse_int=float)  # alpha=1 is alpha=1.0
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
 
@@ -71,5 +72,5 @@ def _deciding(manifest: dict[str, Any]) -> Settings:
     if settings["k"] != "auto":  # no search runs
         settings["k_search"] = "literal"
     if not settings["epochs"]:  # nothing trains, so no schedule matters
-        settings |= {name: DEFAULTS[name] for name in ("lr_warmup", "teacher_epochs")}
+        settings |= {name: DEFAULTS[name] for name in ("lr_warmup", "teacher_epochs", "max_gradient")}
     return settings
