@@ -47,7 +47,6 @@ RECIPES: dict[str, dict[str, Any]] = {
         "smooth": 5,
         "anchor": True,
         "polish": True,
-        "hide_classes": True,
         "duplicates": True,
         "join": True,
         "balance": True,
@@ -58,8 +57,8 @@ RECIPES: dict[str, dict[str, Any]] = {
         "lr_warmup": 3,
     },
 }
-# With any of these on, beyond/ finds the concepts and the categories.
-BEYOND = ("whiten", "smooth", "anchor", "polish", "hide_classes", "duplicates", "join", "balance", "doubt", "mates")
+# The steps of plus. With any of them on, beyond/ finds the concepts and the categories.
+BEYOND = ("whiten", "smooth", "anchor", "polish", "duplicates", "join", "balance", "doubt", "mates")
 AUTHORS_K = {
     "cub": 14, "cars": 15, "nabirds": 10, "herbarium19": 19, "fungi": 31, "animalia": 106, "mollusca": 240,
     "actinopterygii": 26, "reptilia": 130, "cifar100": 127, "imagenet100": 512,
@@ -194,21 +193,19 @@ class Config:
 
     # Beyond the paper: the recipe plus
     whiten: bool = False
-    """Damp the directions in which labelled classmates differ. It centres the features, so δ is then 0."""
+    """Damp the directions in which classmates and near neighbours differ. It centres the features, so δ is then 0."""
     smooth: Annotated[int, Field(ge=0, le=64)] = 0
     """Before the graph is built, move each image halfway to the mean of this many neighbours."""
     anchor: bool = False
     """Build the graph on the mean of the trained and the frozen feature, so that training cannot forget."""
     polish: bool = False
-    """Refine Infomap's clusters by semi-supervised k-means. With K given, also split them until there are K."""
-    hide_classes: bool = False
-    """Choose k by how far apart the images of hidden known classes lie, in place of Algorithm 1."""
+    """Refine the categories by semi-supervised k-means, and make outliers of isolated images."""
     duplicates: bool = False
     """Count near-identical images as one."""
     join: bool = False
-    """Join categories that are alike, so that they may have any size."""
+    """Cut into small pieces and join those of one class, so that categories may have any size. k is then 6."""
     balance: bool = False
-    """Pull categories towards one size, where the known classes show that they have one."""
+    """Pull categories towards one size, where the collection shows that they have one."""
     doubt: bool = False
     """Keep images that are unlike a known class out of it, and give each image's novelty."""
     mates: bool = False
@@ -291,9 +288,12 @@ class Config:
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.granularity != "medium" and not self.join:
-            raise ValueError("granularity joins or splits categories: it needs the recipe plus, or join")
-        if self.clusterer is not None and (on := [name for name in BEYOND if getattr(self, name)]):
-            raise ValueError(f"{on[0]} belongs to the clusterer of the recipe plus, so it cannot go with your own")
+            raise ValueError("granularity joins or splits categories: it needs the recipe plus, with join")
+        steps = [name for name in BEYOND if getattr(self, name)]
+        if steps and self.clusterer is not None:
+            raise ValueError(f"{steps[0]} belongs to the clusterer of the recipe plus, so it cannot go with your own")
+        if steps and self.recipe != "plus":
+            raise ValueError(f"{steps[0]} is a step of the recipe plus: choose that, and turn off its other steps")
         if self.epochs and not (self.irl or self.crl or self.extra_loss is not None):
             raise ValueError("irl and crl are both off, so no loss is left: for frozen features use epochs=0")
         return self
@@ -373,6 +373,8 @@ def sized_budget(config: Config, n_images: int, on_card: bool) -> Settings:
 def revise(settings: Settings, changes: Settings) -> Settings:
     """`settings` with `changes`. Another recipe or preset brings its values in place of those that the old one gave."""
     deciding = {name: settings.get(name, DEFAULTS[name]) for name in ("recipe", "preset", "clusterer", "backbone")}
+    if "whiten" in settings and settings["whiten"] != implied_by(deciding).get("whiten", False):
+        deciding["whiten"] = settings["whiten"]  # it was chosen, and δ followed it
     before = DEFAULTS | implied_by(deciding)
     after = DEFAULTS | implied_by(deciding | changes)
     renewed = {name: after[name] for name in settings if name in after and settings[name] == before[name]}

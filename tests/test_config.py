@@ -4,7 +4,9 @@ import pickle
 import pytest
 
 from mgce import MGCE, Config
-from mgce.config import as_settings, resolve, revise
+from mgce.config import BEYOND, as_settings, resolve, revise
+from mgce.runs.key import run_key, run_settings
+from mgce.runs.migrate import migrated
 from mgce.train import schedule
 
 
@@ -43,10 +45,30 @@ def test_another_recipe_or_preset_brings_its_values_and_leaves_yours():
 
 
 def test_the_threshold_follows_whitening():
-    assert Config(recipe="plus").threshold == Config(whiten=True).threshold == 0
+    assert Config(recipe="plus").threshold == 0
     assert Config(recipe="plus", clusterer=object()).threshold == 0.6
     assert resolve({"recipe": "plus", "whiten": False}).threshold == 0.6
     assert Config(recipe="plus", threshold=0.3).threshold == 0.3
+    assert MGCE(Config(recipe="plus", whiten=False), whiten=True).config.threshold == 0
+    assert MGCE(Config(recipe="plus"), whiten=False).config.threshold == 0.6
+    assert MGCE(Config(recipe="plus", whiten=False, threshold=0.3), whiten=True).config.threshold == 0.3
+
+
+@pytest.mark.parametrize("step", BEYOND)
+def test_a_step_of_plus_is_refused_in_another_recipe_and_a_stored_run_with_one_opens_as_plus(step):
+    with pytest.raises(ValueError, match=f"{step} is a step of the recipe plus"):
+        MGCE(**{step: 1})
+    stored = as_settings(Config()) | {step: 1, "hide_classes": False}
+    assert Config(**run_settings(migrated(stored))).recipe == "plus"
+
+
+def test_the_rule_of_plus_has_a_version_that_no_other_run_has(monkeypatch):
+    def keys():
+        return [run_key(Config(recipe=recipe), {}) for recipe in ("mgce", "plus")]
+
+    before = keys()
+    monkeypatch.setattr("mgce.runs.key.PLUS_VERSION", 99)
+    assert [then == now for then, now in zip(before, keys(), strict=True)] == [True, False]
 
 
 @pytest.mark.parametrize(

@@ -3,71 +3,67 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from mgce.beyond.polish import bisect, renumber
+from mgce.beyond.join import Pairs, join, one_class
+from mgce.beyond.polish import renumber
+from mgce.beyond.space import LINKS, Space
+from mgce.beyond.weights import Signs
 from mgce.cluster.kmeans import means
 from mgce.cluster.neighbours import nearest_among, normalise
 
-TOO_LARGE = 1.5  # times the usual size
-LEAST_COSINE = 0.2  # between two centres that merge
+EVEN = 0.2  # the deviation of log sizes that speaks neither for one size nor against it
+APART = 0.2  # a small category is left alone if the chance that it belongs to another is below this
 TEMPERATURE = 0.04
 ROUNDS, SINKHORN_STEPS = 8, 20  # of soft k-means, and in each round
 CHOICES = 12  # the nearest centres that an image may go to
 STRONGEST_PULL = 0.2  # of cosine, so that a category that lies well apart keeps its own size
 
 
-def balance(x: np.ndarray, y: np.ndarray, categories: np.ndarray, count: int) -> np.ndarray:
-    """About `count` categories of about one size. x [N, D], categories [N], where an outlier stays one -> [N]"""
-    assigned = categories >= 0
-    x, y = x[assigned], y[assigned]
-    result = categories.copy()
-    if (y < 0).any():
-        pieces = split_largest(x, y, categories[assigned], count)
-        result[assigned] = soft_kmeans(x, y, merge_cheapest(x, y, pieces, count))
-    return result
+def signs(space: Space, y: np.ndarray, joined: np.ndarray, balanced: np.ndarray) -> Signs:
+    """What speaks for and against the balanced categories [V], beside the joined ones [V]."""
+    sizes, n_known = np.bincount(joined[joined >= 0]), y.max() + 1
+    known = np.log(sizes[:n_known] if n_known else sizes)
+    deviation = np.abs(np.log(sizes) - np.median(known))
+    assigned = balanced[balanced >= 0]
+    evened = np.log(np.bincount(assigned))[assigned]  # for each image, the size of its category
+
+    def modularity(categories: np.ndarray) -> float:
+        """The share of the links that stay within a category, less the share that would by chance."""
+        within = categories[space.unsmoothed_table.ids[:, : LINKS // 2]] == categories[:, None]
+        return within.mean() - np.square(np.bincount(categories[categories >= 0]) / sizes.sum()).sum()
+
+    return {
+        "known classes": np.log(len(known)),
+        "evidence that they have one size": (EVEN - np.median(deviation[: len(known)])) * np.sqrt(len(known)),
+        "spread of all sizes": np.average(deviation, weights=sizes),
+        "spread that one size leaves": np.abs(evened - np.median(evened)).mean(),
+        "modularity that it loses": modularity(joined) - modularity(balanced),
+    }
 
 
-def split_largest(x: np.ndarray, y: np.ndarray, categories: np.ndarray, count: int) -> np.ndarray:
-    """Halve the largest category: once for each that is too large, or until there are `count`."""
-    categories = categories.copy()
-    sizes = np.bincount(categories)
-    n_too_large = (sizes > TOO_LARGE * (len(x) / count)).sum()
-    for _ in range(max(n_too_large, count - len(sizes))):
-        rows = np.flatnonzero(categories == np.bincount(categories).argmax())
-        _, leaving = bisect(x[rows], y[rows] >= 0)
-        categories[rows[leaving]] = categories.max() + 1
-    return categories
+def balance(space: Space, y: np.ndarray, pieces: np.ndarray, joined: np.ndarray, count: int | None) -> np.ndarray:
+    """The pieces [V] in categories of about one size: `count` of them, or of the known classes' size in joined [V].
 
+    An outlier stays one, and a new category of under half that size stays as it is, if it lies well apart.
+    """
+    sizes, n_known = np.bincount(joined[joined >= 0]), y.max() + 1
+    usual_size = sizes.sum() / count if count else np.median(sizes[:n_known])
+    neighbours = Pairs(space, joined, n_known)
+    is_likely = one_class(neighbours) > APART
+    small = np.flatnonzero(sizes < usual_size / 2)
+    apart = np.setdiff1d(small[small >= n_known], [neighbours.kept[is_likely], neighbours.gone[is_likely]])
+    free = (joined >= 0) & ~np.isin(joined, apart)
+    count = count - len(apart) if count else round(free.sum() / usual_size)
 
-def merge_cheapest(x: np.ndarray, y: np.ndarray, categories: np.ndarray, count: int) -> np.ndarray:
-    """Merge by Ward's rule until `count` are left. A pair that would be larger than usual costs that much more."""
-    categories = categories.copy()
-    usual_size = len(x) / count
-    n_known = y.max() + 1
-    sizes = np.bincount(categories).astype(np.float32)
-    sums = means(x, categories, len(sizes)) * sizes[:, None]
-    centres = normalise(sums)
+    def cheapness(pairs: Pairs) -> np.ndarray:
+        """By Ward's rule. A pair that would be larger than usual costs that much more."""
+        first, second = pairs.sizes[pairs.kept], pairs.sizes[pairs.gone]
+        ward = (1 - pairs.cosine).clip(1e-6) * first * second / (first + second)
+        return 1 / (ward * ((first + second) / usual_size).clip(1))
 
-    def costs_of(rows: slice) -> np.ndarray:
-        cosine = centres[rows] @ centres.T
-        together = sizes[rows, None] + sizes
-        ward = (1 - cosine) * sizes[rows, None] * sizes / together.clip(1)
-        return np.where(cosine > LEAST_COSINE, ward * (together / usual_size).clip(1), np.inf)
-
-    costs = costs_of(slice(None))
-    for _ in range(len(sizes) - count):
-        costs[:n_known, :n_known] = np.inf  # two known classes never merge
-        np.fill_diagonal(costs, np.inf)
-        kept, gone = sorted(np.unravel_index(costs.argmin(), costs.shape))  # a known class has the lower number
-        if costs[kept, gone] == np.inf:
-            break
-        categories[categories == gone] = kept
-        sizes[kept] += sizes[gone]
-        sums[kept] += sums[gone]
-        centres[kept] = normalise(sums[kept])
-        centres[gone] = 0
-        costs[kept] = costs[:, kept] = costs_of(slice(kept, kept + 1))[0]
-        costs[gone] = costs[:, gone] = np.inf
-    return renumber(categories, y)
+    categories = join(space, y, np.where(free, pieces, -1), cheapness, max(count, 1))
+    if (y[free] < 0).any():
+        categories[free] = soft_kmeans(space.vectors[free], y[free], categories[free])
+    return renumber(np.where(free | (joined < 0), categories, categories.max() + 1 + joined), y)
 
 
 def soft_kmeans(x: np.ndarray, y: np.ndarray, categories: np.ndarray) -> np.ndarray:

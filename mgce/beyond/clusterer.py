@@ -4,38 +4,38 @@ It clusters the V duplicate groups of the N images, most of which are one image.
 have V rows, and only its concepts have N.
 """
 
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 from torch import Tensor
 
-from mgce.beyond import open_set
-from mgce.beyond.balance import balance
+from mgce.beyond import balance, open_set
 from mgce.beyond.confidence import Confidence, overlap
 from mgce.beyond.duplicates import Duplicates, find_duplicates
-from mgce.beyond.hidden_k import SMALLEST_K, k_from_labels, lower_k
+from mgce.beyond.join import join, one_class
 from mgce.beyond.placer import PlusPlacer, stored_metric
-from mgce.beyond.polish import polish, renumber
+from mgce.beyond.polish import polish, renumber, split_to
 from mgce.beyond.positives import draw_positives
-from mgce.beyond.rule import Rule, apply_rule, choose_rule, join_or_split_to
-from mgce.beyond.space import Space, anchor, fit_metric, label_agreement, make_space
+from mgce.beyond.space import Space, anchor, fit_metric, label_agreement, make_space, plausible_labels
+from mgce.beyond.weights import CONFIDENCE, ONE_SIZE, chance
 from mgce.cluster.choose_k import LARGEST_K
 from mgce.cluster.communities import by_size
 from mgce.cluster.naming import name_clusters
 from mgce.cluster.neighbours import unit
 from mgce.experts import Clustering, algorithm_1, expert_ks, semi_infomap_each
-from mgce.inference import Partition, count_categories, find_categories
+from mgce.inference import Partition, count_categories
 from mgce.seams.clusterer import Clusterer
 from mgce.seams.placer import Description, Placement
 
-COARSE, FINE = 0.6, 1.6  # these granularities, as multiples of the number of new categories
+PIECE_K = 6  # so small that a class of six images is a piece of its own
+GRANULARITY = {"coarse": 0.6, "fine": 1.6}  # multiples of the number of new categories
 
 
 class Plus(Clusterer):
     placer = PlusPlacer
     sorts_images = True
     uses_training = True  # whether the latest clustering did
+    one_size = False  # whether its first expert took all categories to have one size
 
     @cached_property
     def duplicates(self) -> Duplicates:
@@ -46,6 +46,11 @@ class Plus(Clusterer):
         return self._pooled(self.frozen.float())
 
     @cached_property
+    def labels(self) -> np.ndarray:
+        """[V] those that the clustering goes by. In the result, every labelled image has its class."""
+        return plausible_labels(self.frozen_vectors, self.duplicates.y)
+
+    @cached_property
     def p_values(self) -> np.ndarray:
         return open_set.p_values(self.frozen_vectors, self.duplicates.y, self.config)
 
@@ -53,22 +58,22 @@ class Plus(Clusterer):
         config, x, y = self.config, self.frozen_vectors, self.duplicates.y
         if config.k != "auto":
             return config.k, []
-        if not config.hide_classes:
-            return algorithm_1(make_space(x, y, LARGEST_K, config).table, y, config)
-        k = k_from_labels(x, y, config)
-        return lower_k(make_space(x, y, k, config), y, k, config), []
+        if config.join:
+            return PIECE_K, []
+        return algorithm_1(make_space(x, y, LARGEST_K, config).table, y, config)
 
     def concepts(self, z: Tensor, v: Tensor, k: int) -> Clustering:
-        config, y = self.config, self.duplicates.y
+        config, y = self.config, self.labels
         ks = expert_ks(k, config.expert_scales)
         features = [self._pooled(x) for x in v] if config.graph_on == "projection" else [self._better_features(z)]
         spaces = [make_space(x, y, max(ks), config) for x in features]  # one for each expert, or one for all
         modules = semi_infomap_each(spaces, ks, y, config)
-        concepts = [by_size(own, config.min_concept_size) for own in modules]
-        if config.polish:
-            concepts = self._refined(spaces * (len(ks) // len(spaces)), concepts, k)
+        reference, self.one_size = self._sort(spaces[0], modules[0])
+        others = [self._sort(spaces[e % len(spaces)], modules[e], self.one_size)[0] for e in range(1, len(ks))]
+        concepts = np.stack([reference, *others])
         first = spaces[0]._replace(table=spaces[0].table.first(ks[0]))
-        return Clustering(np.stack(concepts)[:, self.duplicates.group_of], first, modules[0])
+        given = self.duplicates.y
+        return Clustering(np.where(given >= 0, given, concepts)[:, self.duplicates.group_of], first, modules[0])
 
     def partners(self, concepts: np.ndarray, epoch: int) -> np.ndarray:
         if not self.config.mates:
@@ -78,26 +83,16 @@ class Plus(Clusterer):
     def categories(self, clustering: Clustering) -> Partition:
         config, space, y = self.config, clustering.space, self.duplicates.y
         group_of = self.duplicates.group_of
-        has_rule = config.join or config.balance
-        if not config.polish and (self._given_count or not has_rule):  # nothing is left but the paper's inference
-            paper = find_categories(clustering, y, replace(config, n_categories=self._given_count))
-            return Partition(paper.clusters[group_of], paper.categories[group_of], paper.n_categories)
-
-        clusters, rule = self._clusters_and_rule(clustering)
-        if self._given_count:
-            has_few_clusters = clusters.max() < 1.5 * self._given_count
-            if config.join and rule.is_long_tail and has_few_clusters:
-                # Splitting up to K would cut the large classes. Joining small pieces down to K finds the rare ones.
-                (modules,) = semi_infomap_each([space], [SMALLEST_K], y, config)
-                clusters = by_size(modules, config.min_size)
-            found = self._with_count_given(space, clusters, rule, self._given_count)
-        else:
-            found = self._with_count_unknown(space, clusters, rule)
+        found = clustering.concepts[0, self.duplicates.first]
+        if config.n_categories is None:
+            if config.granularity != "medium":
+                found = np.where(y >= 0, y, self._with_granularity(space, clustering.modules, found))
             if config.doubt:
                 found = open_set.reject_unfamiliar(space, y, found, self.p_values, config.min_size)
             # A large duplicate group, of blank frames say, is no outlier. Each gets the next unused number.
             is_large = (found < 0) & (np.bincount(group_of) >= config.min_size)
             found = np.where(is_large, found.max() + is_large.cumsum(), found)
+        clusters = by_size(clustering.modules, config.min_size)
         return Partition(clusters[group_of], renumber(found[group_of], y), count_categories(found))
 
     def describe(self, clustering: Clustering, categories: np.ndarray) -> Description:
@@ -108,40 +103,62 @@ class Plus(Clusterer):
         whitened = frozen_metric.whiten(self.frozen_vectors)
 
         # How far each image's category comes back at the other experts' k.
-        _, rule = self._clusters_and_rule(clustering)
-        others = []
-        for concepts in clustering.concepts[1:, duplicates.first]:
-            if self._given_count:
-                others.append(self._with_count_given(space, concepts, rule, self._given_count))
-            else:
-                others.append(self._with_count_unknown(space, concepts, rule))
+        others = list(clustering.concepts[1:, duplicates.first])
         agreement = np.mean([overlap(found, other) for other in others or [found]], 0)
-        judge = Confidence(whitened, found, y >= 0)
+        judge = Confidence(whitened, found, y >= 0, agreement, CONFIDENCE)
         confidence = judge(whitened, found, space.unsmoothed_table, agreement, are_members=True)
 
         placement = Placement(categories, confidence[group_of])
         per_image = {"vectors": space.unsmoothed[group_of].astype(np.float16), "agreement": agreement[group_of]}
         arrays = stored_metric("metric", space.metric) | stored_metric("frozen_metric", frozen_metric)
         arrays |= {"bar": np.array([space.threshold]), "uses_training": np.array([self.uses_training])}
+        arrays |= {f"confidence.{sign}": np.array([weight]) for sign, weight in CONFIDENCE.items()}
         if config.duplicates:
             placement = placement._replace(groups=duplicates.shown)
             per_image |= {"voices": group_of, "groups": duplicates.shown}
             arrays["radius"] = np.array([duplicates.radius])
         if config.doubt:
-            novelty = open_set.Novelty(whitened, y >= 0, found >= 0).of_members()
+            novelty = open_set.Novelty(whitened, y >= 0, found >= 0).of_members(space.unsmoothed_table.ids)
             placement = placement._replace(novelty=novelty[group_of])
             per_image["fitted_categories"] = categories.copy()
             arrays["familiar"] = np.array([open_set.familiarity_threshold(self.frozen_vectors, y, found, config)])
-        return Description(placement, per_image, arrays, {"one_size": rule.n_categories is not None})
+        return Description(placement, per_image, arrays, {"one_size": self.one_size})
 
-    def _refined(self, spaces: list[Space], concepts: list[np.ndarray], k: int) -> list[np.ndarray]:
-        """Each expert's concepts [V], polished and then joined or balanced, by the first expert's rule."""
-        config, y = self.config, self.duplicates.y
-        pieces = [polish(space, y, own) for space, own in zip(spaces, concepts, strict=True)]
-        rule = choose_rule(spaces[0], y, pieces[0], k, config)
-        if rule.n_categories:  # one size would make all experts alike, so only the first gets it
-            return [apply_rule(spaces[0], y, pieces[0], rule, config), *pieces[1:]]
-        return [apply_rule(space, y, own, rule, config) for space, own in zip(spaces, pieces, strict=True)]
+    def _sort(self, space: Space, modules: np.ndarray, may_have_one_size: bool = True) -> tuple[np.ndarray, bool]:
+        """The rule. Infomap's modules [V] -> categories [V], and whether they were given one size."""
+        config, y = self.config, self.labels
+        count = config.n_categories and min(config.n_categories, y.max() + 1 + (y < 0).sum())
+        pieces = self.pieces(space, modules)
+        found = self.joined(space, pieces, count)
+        one_size = False
+        if config.balance and may_have_one_size and found.max() > 0 and (count or y.max() >= 0):
+            balanced = balance.balance(space, y, pieces, found, count)
+            if one_size := bool(chance(ONE_SIZE, balance.signs(space, y, found, balanced)) > 0.5):
+                found = balanced
+        return split_to(space, y, found, count) if count else found, one_size
+
+    def pieces(self, space: Space, modules: np.ndarray) -> np.ndarray:
+        """The modules [V] that hold a class's labels become one piece. An isolated image is in none."""
+        y = self.labels
+        pieces = np.where(y >= 0, y, name_clusters(modules, y))
+        return renumber(np.where(space.outliers, -1, pieces), y)
+
+    def joined(self, space: Space, pieces: np.ndarray, count: int | None = None) -> np.ndarray:
+        """Pieces [V] -> categories [V], and no more than `count`. Without it, a small new one is dissolved."""
+        config, y = self.config, self.labels
+        found = join(space, y, pieces, one_class, count) if config.join or count else pieces
+        if not count:
+            found = np.where((found > y.max()) & (by_size(found, config.min_size) < 0), -1, found)
+        return polish(space, y, found) if config.polish else found
+
+    def _with_granularity(self, space: Space, modules: np.ndarray, found: np.ndarray) -> np.ndarray:
+        y, factor = self.labels, GRANULARITY[self.config.granularity]
+        n_known = y.max() + 1
+        n_new = max(found.max() + 1 - n_known, 1)
+        if factor < 1:
+            return join(space, y, found, one_class, n_known + max(int(n_new * factor), 1))
+        count = n_known + int(np.ceil(n_new * factor))
+        return split_to(space, y, join(space, y, self.pieces(space, modules), one_class, count), count)
 
     def _pooled(self, features: Tensor) -> np.ndarray:
         return self.duplicates.pool(unit(features.cpu().numpy()))
@@ -155,45 +172,3 @@ class Plus(Clusterer):
         x = self.duplicates.pool(x)
         self.uses_training = not self.config.epochs or label_agreement(x, y) >= label_agreement(frozen, y)
         return x if self.uses_training else frozen
-
-    @cached_property
-    def _given_count(self) -> int | None:
-        """K, if it is given, as far as there are images that are no duplicates of each other."""
-        if self.config.n_categories is None:
-            return None
-        y = self.duplicates.y
-        n_known, n_unlabelled = y.max() + 1, (y < 0).sum()
-        return min(self.config.n_categories, n_known + n_unlabelled)
-
-    def _pieces(self, space: Space, clusters: np.ndarray) -> np.ndarray:
-        y = self.duplicates.y
-        return polish(space, y, clusters) if self.config.polish else np.where(y >= 0, y, name_clusters(clusters, y))
-
-    def _clusters_and_rule(self, clustering: Clustering) -> tuple[np.ndarray, Rule]:
-        config, space, y = self.config, clustering.space, self.duplicates.y
-        clusters = find_categories(clustering, y, replace(config, n_categories=None)).clusters
-        k = space.table.ids.shape[1] + 1
-        return clusters, choose_rule(space, y, self._pieces(space, clusters), k, config)
-
-    def _with_count_given(self, space: Space, clusters: np.ndarray, rule: Rule, count: int) -> np.ndarray:
-        """Infomap's clusters [V] -> exactly `count` categories [V]"""
-        y = self.duplicates.y
-        pieces = self._pieces(space, clusters)
-        if rule.n_categories:  # they have one size
-            return join_or_split_to(space, y, balance(space.vectors, y, pieces, count), rule, count)
-        if self.config.join and pieces.max() >= count:  # there are pieces to spare
-            return join_or_split_to(space, y, pieces, rule, count)
-        return polish(space, y, clusters, count)
-
-    def _with_count_unknown(self, space: Space, clusters: np.ndarray, rule: Rule) -> np.ndarray:
-        """Infomap's clusters [V] -> categories [V], as many as the rule and the granularity ask for."""
-        config, y = self.config, self.duplicates.y
-        pieces = self._pieces(space, clusters)
-        categories = apply_rule(space, y, pieces, rule, config)
-        n_known = y.max() + 1
-        n_new = categories.max() + 1 - n_known
-        if config.granularity == "fine":
-            return join_or_split_to(space, y, pieces, rule, n_known + int(np.ceil(max(n_new, 1) * FINE)))
-        if config.granularity == "coarse" and n_new > 1:
-            return join_or_split_to(space, y, categories, rule, n_known + int(n_new * COARSE))
-        return categories

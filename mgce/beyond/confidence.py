@@ -1,30 +1,27 @@
-"""Confidence: the chance that an image's category is right, by a logistic model of three signs."""
+"""Confidence: the chance that an image's category is right, by a logistic model of a few signs."""
 
 import numpy as np
-from scipy.special import expit
 
 from mgce.beyond.space import VOTERS
+from mgce.beyond.weights import chance
 from mgce.cluster.confidence import support
 from mgce.cluster.kmeans import means
 from mgce.cluster.neighbours import Neighbours, nearest_among, normalise
 
-BIAS, VOTE, AGREEMENT, MARGIN = -3.8, 2.2, 2.5, 4.7  # docs/plus.md says what they were fitted on
 FEW_IMAGES = 12  # a collection of this size has about two thirds of the confidence of a large one
 
 
 class Confidence:
-    """From a run's whitened frozen vectors [V, D], their categories [V], and which of them are labelled [V]."""
+    """From a run's whitened frozen vectors [V, D], and their categories, which are labelled, and agreement [V]."""
 
-    def __init__(self, frozen: np.ndarray, categories: np.ndarray, labelled: np.ndarray) -> None:
-        self.categories = categories
+    def __init__(
+        self, frozen: np.ndarray, categories: np.ndarray, labelled: np.ndarray, agreement: np.ndarray, weights: dict
+    ) -> None:
+        self.categories, self.weights, self.mean_agreement = categories, weights, agreement.mean()
         assigned = categories >= 0
         sizes = np.bincount(categories[assigned], minlength=2)
         self.sums = (means(frozen, categories, len(sizes)) * sizes[:, None]).astype(np.float32)
-
-        # Each label halves the doubt that a known class's name fits.
-        n_labels = np.bincount(categories[assigned & labelled], minlength=len(sizes))
-        self.ceiling = np.where(n_labels > 0, 1 - 0.5**n_labels, 1)
-        self.discount = 1 - np.exp(-len(categories) / FEW_IMAGES)
+        self.n_labels = np.bincount(categories[assigned & labelled], minlength=len(sizes))
 
     def __call__(
         self,
@@ -35,10 +32,18 @@ class Confidence:
         are_members: bool = False,
     ) -> np.ndarray:
         """[B], for images with these neighbours in the run. `are_members` if they are the run's own images."""
-        vote = self._vote(table, category)
-        margin = self._margin(frozen, category, are_members)
-        chance = expit(BIAS + VOTE * vote + AGREEMENT * agreement + MARGIN * margin)
-        return np.where(category < 0, 0, np.minimum(chance, self.ceiling[category]) * self.discount)
+        n_labels = self.n_labels[category]
+        signs = {
+            "vote": self._vote(table, category),
+            "agreement": agreement,
+            "margin": self._margin(frozen, category, are_members),
+            "agreement in the whole run": self.mean_agreement,
+            "labels of its class": np.log1p(n_labels),
+        }
+        confidence = chance(self.weights, signs)
+        if "labels of its class" not in self.weights:  # in a run of 0.2.0, each label halves the doubt
+            confidence = np.minimum(confidence, np.where(n_labels > 0, 1 - 0.5**n_labels, 1))
+        return np.where(category < 0, 0, confidence * (1 - np.exp(-len(self.categories) / FEW_IMAGES)))
 
     def _vote(self, table: Neighbours, category: np.ndarray) -> np.ndarray:
         """Between each image's category and its strongest rival. Neighbours that scatter over others are noise."""

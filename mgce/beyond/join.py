@@ -1,82 +1,106 @@
-"""One k cannot suit a class of 300 images and one of 6. It cuts the large class into pieces, which join here.
+"""No one k suits a class of 300 images and one of 6. So a small k cuts both into pieces, which join here.
 
-Categories are numbered as in polish.py. Two known classes never join.
+A logistic model gives the chance that two categories are one class. Categories are numbered as in polish.py.
 """
 
+from collections.abc import Callable
+
 import numpy as np
+from scipy.sparse import csr_array
 
 from mgce.beyond.polish import renumber
 from mgce.beyond.space import LINKS, Space
+from mgce.beyond.weights import JOIN, Signs, chance
 from mgce.cluster.kmeans import means
-from mgce.cluster.neighbours import normalise
+from mgce.cluster.neighbours import nearest_among, normalise
 
-SAME_CENTRE = 0.9  # a cosine
-ABOVE_CHANCE = 2  # times the links that two unrelated pieces share, which are many if the features are noisy
+CANDIDATES = 3  # the nearest others that a category may join
+LEAST_CHANCE = 0.45  # at which a pair joins
+NEARLY_BEST = 0.85  # of the best pair's score: such pairs join in the same round
 
 
-class Affinity:
-    """How strongly two categories belong together. At 1 or more they join, for either of two reasons.
+class Pairs:
+    """The categories [V] as they stand, and M pairs that might join: `gone` would go into `kept`.
 
-    They touch: of the links from their images to the nearest neighbours, a share of `least_links` leads to the
-    other one, both ways. Or their centres are nearly the same, as with a class in so many pieces that no two share
-    many links.
+    A known class is always the one that is kept, so two of them never join. Otherwise it is the larger.
     """
 
-    def __init__(self, space: Space, categories: np.ndarray, n_known: int, least_links: float) -> None:
-        self.n_known, self.least_links = n_known, least_links
-        count = categories.max() + 1
-        self.sizes = np.bincount(categories[categories >= 0]).astype(np.float32)
-        self.sums = means(space.unsmoothed, categories, count) * self.sizes[:, None]
-        self.centres = normalise(self.sums)
-        targets = categories[space.unsmoothed_table.ids[:, :LINKS]]
-        sources = np.broadcast_to(categories[:, None], targets.shape)
-        assigned = (sources >= 0) & (targets >= 0)
-        self.links = np.zeros((count, count), np.float32)
-        np.add.at(self.links, (sources[assigned], targets[assigned]), 1 / LINKS)
-        self.links_by_chance = (self.links.sum() - self.links.trace()) / self.sizes.sum() ** 2  # per pair of images
+    def __init__(self, space: Space, categories: np.ndarray, n_known: int) -> None:
+        self.space, self.categories, self.n_known = space, categories, n_known
+        self.sizes = np.bincount(categories[categories >= 0])
+        self.centres = normalise(means(space.vectors, categories, len(self.sizes)))
+        near = nearest_among(self.centres, self.centres, CANDIDATES + 1).ids
+        own = np.indices(near.shape)[0]
+        first, second = np.minimum(own, near), np.maximum(own, near)  # the known come first, then the largest
+        allowed = (first < second) & (second >= n_known)
+        self.kept, self.gone = np.unique([first[allowed], second[allowed]], axis=1)
+        self.cosine = (self.centres[self.kept] * self.centres[self.gone]).sum(1)
 
-    def of(self, category: int) -> np.ndarray:
-        """[count] its affinity to each category, and -inf where they may not join."""
-        mutual = np.minimum(self.links[category], self.links[:, category])
-        pairs = (self.sizes[category] * self.sizes).clip(1)
-        needed = np.maximum(self.least_links * np.sqrt(pairs), ABOVE_CHANCE * self.links_by_chance * pairs)
-        affinity = np.maximum(mutual / needed, self.centres @ self.centres[category] / SAME_CENTRE)
-        affinity[self.sizes == 0] = affinity[category] = -np.inf
-        if category < self.n_known:
-            affinity[: self.n_known] = -np.inf
-        return affinity
 
-    def merge(self, kept: int, gone: int) -> None:
-        self.sizes[kept] += self.sizes[gone]
-        self.sizes[gone] = 0
-        self.sums[kept] += self.sums[gone]
-        self.centres[kept] = normalise(self.sums[kept])
-        self.links[kept] += self.links[gone]
-        self.links[:, kept] += self.links[:, gone]
+def signs(pairs: Pairs) -> Signs:
+    """What speaks for and against each pair, [M] each. The known classes show what a class is like here."""
+    space, sizes, kept, gone = pairs.space, pairs.sizes, pairs.kept, pairs.gone
+    small, large = np.where(sizes[kept] < sizes[gone], [kept, gone], [gone, kept])
+    known = np.arange(pairs.n_known if pairs.n_known > 1 else len(sizes))  # without two of them, all must stand in
+
+    # Tightness is the mean cosine of two members. Among n unit vectors that is (n |mean|² - 1) / (n - 1).
+    mean = means(space.unsmoothed, pairs.categories, len(sizes))
+    tightness = (sizes * np.square(mean).sum(1) - 1) / (sizes - 1).clip(1)
+    links = _links(pairs.categories, space.unsmoothed_table.ids[:, :LINKS])
+    to_known = pairs.centres @ pairs.centres[known].T  # [K, known]
+    to_known[known, known] = 0
+    rivals = np.maximum(to_known[kept], to_known[gone]) * (known != kept[:, None]) * (known != gone[:, None])
+    return {
+        "cosine of the centres": pairs.cosine,
+        "links into the smaller": np.sqrt(links[large, small] / sizes[small]),
+        "links within the smaller": links.diagonal()[small] / sizes[small],
+        "links within the larger": links.diagonal()[large] / sizes[large],
+        "one is known": kept < pairs.n_known,
+        "cosine to another known class": rivals.max(1),
+        "size above the known classes'": (np.log(sizes[kept] + sizes[gone]) - np.log(sizes[known]).mean()).clip(0),
+        "tightness of the known classes": tightness[known].mean(),
+        "cosine among the known classes": np.quantile(to_known[known].max(1), 0.75, method="higher"),
+    }
+
+
+def one_class(pairs: Pairs) -> np.ndarray:
+    """[M] the chance that the two categories of each pair are one class."""
+    return chance(JOIN, signs(pairs))
+
+
+def _links(categories: np.ndarray, ids: np.ndarray) -> csr_array:
+    """[K, K] how many images of one category link to another. Each image [V] has one link, shared among ids [V, n]."""
+    sources, targets = np.broadcast_arrays(categories[:, None], categories[ids])
+    assigned = (sources >= 0) & (targets >= 0)
+    shares, count = np.full(assigned.sum(), 1 / ids.shape[1]), categories.max() + 1
+    return csr_array((shares, (sources[assigned], targets[assigned])), (count, count))
 
 
 def join(
-    space: Space, y: np.ndarray, categories: np.ndarray, least_links: float, count: int | None = None
+    space: Space, y: np.ndarray, categories: np.ndarray, score: Callable[[Pairs], np.ndarray], count: int | None = None
 ) -> np.ndarray:
-    """Join the pair of the highest affinity, again and again, until none reaches 1, or until `count` are left."""
-    categories, n_pieces = categories.copy(), categories.max() + 1
-    if n_pieces < 2:
-        return categories
-    affinity = Affinity(space, categories, y.max() + 1, least_links)
-    table = np.stack([affinity.of(piece) for piece in range(n_pieces)])
-    partner = table.argmax(1)  # of each piece. It saves searching the whole table for each merge
-    pieces = np.arange(n_pieces)
-    for _ in range(n_pieces - (count or 1)):
-        best = table[pieces, partner]
-        if best.max() == -np.inf or (count is None and best.max() < 1):
+    """Round by round the best pairs join, until `count` categories are left or, without it, none is likely enough."""
+    n_known = y.max() + 1
+    categories = renumber(categories, y)
+    while (surplus := categories.max() + 1 - max(count or 1, n_known)) > 0:
+        pairs = Pairs(space, categories, n_known)
+        scores = score(pairs)
+        least = max(NEARLY_BEST * scores.max(), 0 if count else LEAST_CHANCE)
+        if scores.max() < least:
             break
-        piece = int(best.argmax())
-        kept, gone = sorted((piece, int(partner[piece])))  # a known class has the lower number
-        categories[categories == gone] = kept
-        affinity.merge(kept, gone)
-        table[kept] = table[:, kept] = affinity.of(kept)
-        table[gone] = table[:, gone] = -np.inf
-        # The table is symmetric, so an affinity that has risen is found from the row of `kept`.
-        stale = (np.isin(partner, (kept, gone)) & (best > -np.inf)) | (pieces == kept)
-        partner[stale] = table[stale].argmax(1)
-    return renumber(categories, y)
+        best_first = np.argsort(-scores, kind="stable")[: (scores >= least).sum()]
+        into = _one_round(pairs.kept[best_first], pairs.gone[best_first], pairs.sizes, surplus)
+        categories = renumber(np.where(categories >= 0, into[categories], -1), y)
+    return categories
+
+
+def _one_round(kept: np.ndarray, gone: np.ndarray, sizes: np.ndarray, most: int) -> np.ndarray:
+    """[K] where each category goes. One that takes others stays, and takes no more once it has grown by a quarter."""
+    into, taken = np.arange(len(sizes)), np.zeros(len(sizes))
+    for stays, goes in zip(kept, gone, strict=True):
+        are_free = into[stays] == stays and into[goes] == goes and not taken[goes]
+        if most and are_free and taken[stays] < sizes[stays] / 4:
+            into[goes] = stays
+            taken[stays] += sizes[goes]
+            most -= 1
+    return into

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.stats import false_discovery_control
 
-from mgce.beyond.polish import settle
-from mgce.beyond.space import MOST_QUERIES, WELL_LABELLED, Space, components, fit_metric
+from mgce.beyond.polish import polish
+from mgce.beyond.space import MOST_QUERIES, NEAREST, WELL_LABELLED, Space, components, fit_metric, reranked
 from mgce.cluster.communities import by_size
 from mgce.cluster.kmeans import means
 from mgce.cluster.neighbours import nearest_among, normalise
@@ -20,7 +20,6 @@ from mgce.config import Config
 REJECTED = 0.11  # share of the held-out images that fall below the threshold of familiarity
 HIGHEST_P, FALSE_DISCOVERY_RATE = 0.15, 0.75  # of the images that are suspected of not belonging to a known class
 OUTLIER_P = 0.055  # below which a suspect that finds no new category is an outlier
-NEAREST = 3
 FOLDS = 5
 
 
@@ -33,27 +32,24 @@ class Novelty:
 
     def __init__(self, vectors: np.ndarray, labelled: np.ndarray, assigned: np.ndarray) -> None:
         self.vectors, self.labelled, self.assigned = vectors, labelled, assigned
-        self.labelled_vectors = vectors[labelled]
-        self.guessed_vectors = vectors[assigned & ~labelled]
 
-    def __call__(self, x: np.ndarray, are_members: bool = False) -> np.ndarray:
-        # [N, NEAREST + 1] each, the nearest first
-        to_labelled = nearest_among(x, self.labelled_vectors, NEAREST + 1).cosine
-        to_guessed = nearest_among(x, self.guessed_vectors, NEAREST + 1).cosine
-        to_assigned = -np.sort(-np.hstack([to_labelled, to_guessed]))[:, : NEAREST + 1]
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        among = (self.vectors[self.labelled], self.vectors[self.assigned])
+        return _mean_distance(*(nearest_among(x, others, NEAREST).cosine for others in among))
 
-        similarities = []
-        for cosine, members in ((to_labelled, self.labelled), (to_assigned, self.assigned)):
-            if not cosine.size:
-                continue
-            similarity = cosine[:, :NEAREST].mean(1)
-            if are_members and cosine.shape[1] > 1:  # each is its own nearest, which must not count
-                similarity[members] = cosine[members, 1:].mean(1)
-            similarities.append(similarity)
-        return np.clip(1 - np.mean(similarities, 0), 0, 1) if similarities else np.ones(len(x))
+    def of_members(self, neighbours: np.ndarray) -> np.ndarray:
+        """[V] of the run's own images, whose neighbours [V, n] are known. None counts as its own nearest."""
+        to_labelled = nearest_among(self.vectors, self.vectors[self.labelled], NEAREST + 1).cosine
+        if to_labelled.shape[1] > 1:
+            to_labelled = np.where(self.labelled[:, None], to_labelled[:, 1:], to_labelled[:, :-1])
+        ids, cosine = reranked(self.vectors, neighbours)
+        return _mean_distance(to_labelled, -np.sort(-cosine * self.assigned[ids])[:, :NEAREST])
 
-    def of_members(self) -> np.ndarray:
-        return self(self.vectors, are_members=True)
+
+def _mean_distance(*cosines: np.ndarray) -> np.ndarray:
+    """[N] from the cosines to two sets of images, [N, n] each. An empty set does not count."""
+    similarities = [cosine.mean(1) for cosine in cosines if cosine.size]
+    return np.clip(1 - np.mean(similarities, 0), 0, 1) if similarities else np.ones(len(cosines[0]))
 
 
 class Familiarity:
@@ -91,7 +87,7 @@ def familiarity_threshold(frozen: np.ndarray, y: np.ndarray, categories: np.ndar
     as_members, as_impostors = [], []  # an impostor is a held-out image that is tried without its own category
     for x, held in _held_out(frozen, y, categories >= 0, config):
         familiarity = Familiarity(x, np.where(held, -1, categories))
-        rows = np.flatnonzero(held)[:MOST_QUERIES]
+        rows = np.flatnonzero(held)[: MOST_QUERIES // FOLDS]
         rows = rows[categories[rows] < len(familiarity.centres)]  # the last ones may be wholly held out
         as_members += familiarity(x[rows]).tolist()
         as_impostors += familiarity(x[rows], without=categories[rows]).tolist()
@@ -149,9 +145,7 @@ def reject_unfamiliar(space: Space, y: np.ndarray, categories: np.ndarray, p: np
     ids = space.unsmoothed_table.ids[:, :NEAREST]
     chains = components(ids, suspect[:, None] & suspect[ids])
     groups = by_size(np.where(suspect, chains, -1), min_size=2)
-    found = np.where(groups >= 0, categories.max() + 1 + groups, categories)
-    assigned = categories >= 0
-    found[assigned] = settle(space.vectors[assigned], y[assigned], found[assigned])
+    found = polish(space, y, np.where(groups >= 0, categories.max() + 1 + groups, categories))
     return np.where(suspect & (found < n_known) & (p < OUTLIER_P), -1, found)
 
 

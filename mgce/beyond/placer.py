@@ -10,12 +10,14 @@ from mgce.cluster.neighbours import nearest_among, unit
 from mgce.config import Config
 from mgce.seams.placer import Placement, Placer, Stored
 
+FIRST_CONFIDENCE = {"bias": -3.8, "vote": 2.2, "agreement": 2.5, "margin": 4.7}  # which a run of 0.2.0 did not store
+
 
 class PlusPlacer(Placer):
     """As in the run, each duplicate group has one vote. The arrays keep the names that they are stored under.
 
     voices: each image's duplicate group. groups: its number in the table. radius: of a duplicate group.
-    bar: the threshold of isolation. familiar: the threshold of familiarity.
+    bar: the threshold of isolation. familiar: the threshold of familiarity. confidence.SIGN: that sign's weight.
     """
 
     def __init__(self, stored: Stored, config: Config) -> None:
@@ -33,7 +35,9 @@ class PlusPlacer(Placer):
         whitened = self.frozen_metric.whiten(pool(self.frozen, self.group_of))
         if "agreement" in arrays:
             self.agreement = arrays["agreement"][first]
-            self.confidence = Confidence(whitened, self.categories, self.labelled)
+            names = [name for name in arrays if name.startswith("confidence.")]
+            weights = {name.removeprefix("confidence."): arrays[name].item() for name in names} or FIRST_CONFIDENCE
+            self.confidence = Confidence(whitened, self.categories, self.labelled, self.agreement, weights)
         if "familiar" in arrays:
             self.novelty = Novelty(whitened, self.labelled, self.categories >= 0)
             # The threshold was set on the run's own categories, so a review that merges some must not count here.

@@ -11,9 +11,11 @@ from mgce.cluster.kmeans import means
 from mgce.cluster.neighbours import Neighbours, nearest, nearest_among, normalise
 from mgce.config import Config
 
-SHRINKAGE = 0.3  # of the mean variance, added in every direction, since a few labels cannot see them all
-ISOLATED = 0.5  # of the usual cosine: an image needs a few neighbours at least this near
-LINKS, VOTERS = 10, 20  # nearest neighbours that joining looks at, and confidence
+# Multiples of the mean variance, added in every direction: labels are few, and neighbours not always classmates.
+SHRINKAGE, NEIGHBOURS_SHRINKAGE = 0.3, 2
+ISOLATED = 0.4  # of the usual cosine: an image needs a few neighbours at least this near
+NEAREST, LINKS, VOTERS, SEARCHED = 3, 10, 20, 32  # neighbours: taken for classmates; in joining; in confidence; in all
+MISLABELLED = 0.3  # of cosine
 WELL_LABELLED = 1 / 3  # share of the images with a label, from which the labels show all that a class looks like
 MOST_QUERIES = 2000
 
@@ -34,14 +36,16 @@ class Metric(NamedTuple):
         return normalise(x - (x @ self.axes.T * self.damping) @ self.axes)
 
 
-def within_class_metric(x: np.ndarray, y: np.ndarray) -> Metric:
-    """Σ is the covariance of the labelled vectors about their own class's mean: pose, light, background."""
-    class_means = means(x, y, y.max() + 1)
-    residuals = x[y >= 0] - class_means[y[y >= 0]]
-    _, singular_values, axes = np.linalg.svd(residuals.astype(np.float32), full_matrices=False)
-    variance = singular_values**2
-    floor = SHRINKAGE * variance.sum() / x.shape[1] + 1e-10  # ε. With no two classmates, nothing is damped
-    return Metric(x.mean(0), axes, 1 - np.sqrt(floor / (variance + floor)))
+def damp(centre: np.ndarray, differences: np.ndarray, shrinkage: float) -> Metric:
+    """Σ is the covariance of these differences [M, D] within classes: pose, light, background."""
+    if len(differences) < len(centre):  # then this is the cheaper way
+        _, singular_values, axes = np.linalg.svd(differences, full_matrices=False)
+        variance = singular_values**2
+    else:
+        variance, columns = np.linalg.eigh(differences.T @ differences)
+        variance, axes = variance.clip(0), columns.T
+    floor = shrinkage * variance.sum() / len(centre) + 1e-10  # ε. With no difference, nothing is damped
+    return Metric(centre, axes, 1 - np.sqrt(floor / (variance + floor)))
 
 
 def fair_centre(x: np.ndarray) -> np.ndarray:
@@ -60,9 +64,27 @@ def fair_centre(x: np.ndarray) -> np.ndarray:
 
 
 def fit_metric(x: np.ndarray, y: np.ndarray, config: Config) -> Metric:
+    """From how the labelled vectors differ from their own class's mean."""
     if not config.whiten:
         return Metric.none(x.shape[1])
-    return within_class_metric(x, y)._replace(centre=fair_centre(x))
+    class_means = means(x, y, y.max() + 1).astype(np.float32)
+    return damp(fair_centre(x), x[y >= 0] - class_means[y[y >= 0]], SHRINKAGE)
+
+
+def whiten_by_neighbours(x: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """An image's nearest neighbours, ids [N, n], are mostly its classmates, and every class has those."""
+    sample = slice(None, None, math.ceil(len(x) / 10_000))
+    differences = x[sample, None] - x[ids[sample]]
+    return damp(np.zeros_like(x[0]), differences.reshape(-1, x.shape[1]), NEIGHBOURS_SHRINKAGE).whiten(x)
+
+
+def reranked(x: np.ndarray, ids: np.ndarray) -> Neighbours:
+    """Each image's candidates, ids [N, n], by their cosine in x [N, D]. It saves a search, which is quadratic."""
+    cosine = np.zeros(ids.shape, np.float32)
+    for place, column in enumerate(ids.T):
+        cosine[:, place] = np.einsum("nd,nd->n", x, x[column])
+    order = np.argsort(-cosine, axis=1, kind="stable")
+    return Neighbours(np.take_along_axis(ids, order, 1), np.take_along_axis(cosine, order, 1))
 
 
 def anchor(x: np.ndarray, frozen: np.ndarray) -> np.ndarray:
@@ -100,16 +122,19 @@ def make_space(x: np.ndarray, y: np.ndarray, k: int, config: Config) -> Space:
     """From unit vectors x [N, D], with a table of at least k neighbours."""
     metric = fit_metric(x, y, config)
     unsmoothed = vectors = metric.whiten(x)
-    width = max(k, config.smooth + 1, config.min_size, VOTERS + 1)
+    width = max(k, config.smooth + 1, config.min_size, SEARCHED)
     unsmoothed_table = table = nearest(unsmoothed, width, config.device, config.search)
+    if config.whiten:
+        vectors = whiten_by_neighbours(vectors, table.ids[:, :NEAREST])
+        table = reranked(vectors, table.ids)
     if config.smooth:
-        vectors = smooth(unsmoothed, unsmoothed_table.ids[:, : config.smooth])
-        table = nearest(vectors, k, config.device, config.search)
+        vectors = smooth(vectors, table.ids[:, : config.smooth])
+        table = reranked(vectors, table.ids)
 
     ids, cosine = unsmoothed_table.first(config.min_size)
     usual = _usual_cosine(x, y, cosine, config)
     threshold = ISOLATED * usual if usual > 0 else -2  # among a handful of images, none stands out
-    outliers = is_isolated(cosine, y[ids] >= 0, threshold) & (y < 0)
+    outliers = is_isolated(cosine, y[ids] >= 0, threshold) & (y < 0) & config.polish
     return Space(vectors, table, unsmoothed, unsmoothed_table, metric, threshold, outliers)
 
 
@@ -128,6 +153,23 @@ def _usual_cosine(x: np.ndarray, y: np.ndarray, cosine: np.ndarray, config: Conf
     whitened = fit_metric(x, shown, config).whiten(x)
     queries = whitened[shown < 0][:MOST_QUERIES] if (shown < 0).any() else whitened
     return float(np.median(nearest_among(queries, whitened, cosine.shape[1] + 1).cosine[:, -1]))  # the first is itself
+
+
+def plausible_labels(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """y [N] without the labels of images that look far more like another known class. A class keeps most of its own.
+
+    A wrong label would hand the piece around it to the wrong class, and whitening would blur the two.
+    """
+    rows = np.flatnonzero(y >= 0)
+    if not len(rows):
+        return y
+    labelled, classes, counts = normalise(x[rows] - x.mean(0)), y[rows], np.bincount(y[rows])
+    sums = means(labelled, classes, len(counts)) * counts[:, None]
+    to_own = (labelled * normalise(sums[classes] - labelled)).sum(1)
+    to_others = np.where(classes[:, None] == np.arange(len(counts)), -1, labelled @ normalise(sums).T)
+    is_odd = to_others.max(1) > to_own + MISLABELLED
+    is_odd &= (np.bincount(classes, is_odd) < counts / 2)[classes]
+    return np.where(np.isin(np.arange(len(y)), rows[is_odd]), -1, y)
 
 
 def label_agreement(x: np.ndarray, y: np.ndarray) -> float:

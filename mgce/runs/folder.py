@@ -32,6 +32,7 @@ from mgce.runs.inputs import Inputs
 from mgce.runs.key import (
     CODE,
     MACHINE,
+    PLUS_RULE,
     WEIGHTS,
     WEIGHTS_FILE,
     Fingerprints,
@@ -169,7 +170,10 @@ def dataset_folder(out: Path, config: Config, data: Dataset, fingerprints: Finge
     fingerprints = fingerprints or Inputs.of_dataset(data).fingerprints | weights_fingerprints(config)
     named, wanted = out / data.name / run_name(config, fingerprints), identity(config, fingerprints)
     for folder in (named, *sorted(named.parent.glob(f"{config.epochs}-epochs-*"))):
-        if (stored := read_manifest(folder)) and not differences(stored, wanted):
+        stored = read_manifest(folder)
+        if not stored or differences(stored, wanted):
+            continue
+        if stored["fingerprints"].get(PLUS_RULE) == wanted["fingerprints"].get(PLUS_RULE):
             return folder
     return named
 

@@ -9,16 +9,18 @@ import json
 import re
 from typing import Any
 
-from mgce.config import DEFAULTS, Config, Settings, as_settings
+from mgce.config import BEYOND, DEFAULTS, Config, Settings, as_settings
 from mgce.seams.records import record_of
 
 # Raise it when unchanged settings come to give another result. tests/studies/test_ledger.py notices when they do.
 METHOD_VERSION = 1
+PLUS_VERSION = 2  # likewise, for the rule of the recipe plus alone. Runs of the first have no such fingerprint
 MACHINE = {"device", "mps", "precision", "search", "cuda_graph", "workers", "verbose", "report"}  # may change in a run
 CODE = ("extra_loss", "clusterer")
 
 Fingerprints = dict[str, str]
 IMAGES, HELD_OUT_IMAGES, WEIGHTS, WEIGHTS_FILE = "images or labels", "held-out images", "weights", "weights files"
+PLUS_RULE = "rule of plus"
 
 
 def run_settings(source: Config | Settings) -> Settings:
@@ -30,6 +32,8 @@ def run_settings(source: Config | Settings) -> Settings:
 
 def identity(config: Config, fingerprints: Fingerprints) -> dict[str, Any]:
     """The part of config.json that says which run it is."""
+    if any(getattr(config, name) for name in BEYOND):
+        fingerprints = fingerprints | {PLUS_RULE: str(PLUS_VERSION)}
     return run_settings(config) | {"method": METHOD_VERSION, "fingerprints": fingerprints}
 
 
@@ -45,6 +49,9 @@ def key_of(manifest: dict[str, Any]) -> str:
     for name in ("blocks", "max_gradient"):  # so a run keeps the key that it had before these were settings
         if parts[name] == DEFAULTS[name]:
             del parts[name]
+    names = list(parts)
+    names.insert(names.index("duplicates"), "hide_classes")  # and those that they had while this was one
+    parts = {name: parts.get(name, False) for name in names}
     parts = json.loads(json.dumps(parts), parse_int=float)  # alpha=1 is alpha=1.0
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
 
@@ -55,6 +62,7 @@ def differences(stored: dict[str, Any], new: dict[str, Any]) -> list[str]:
     found = [f"{name} is {theirs.get(name)!r}, not {x!r}" for name, x in ours.items() if theirs.get(name) != x]
     before, now = stored["fingerprints"], new["fingerprints"]
     names = [name for name in now | before if name != WEIGHTS_FILE or name in before]  # 0.2.0 hashed the blocks alone
+    names = [name for name in names if name != PLUS_RULE]  # a folder that you name keeps the result that it has
     return found or [f"its {name} differ" for name in names if before.get(name) != now.get(name)]
 
 

@@ -27,9 +27,10 @@ class Previous:
         self.newly_labelled = (y >= 0) & (table.status != "labelled").to_numpy()
 
         # Its k and the candidates' scores hold, if they were chosen with labels, and on about as many images.
+        # Where pieces join, k is not chosen at all.
         self.k: tuple[int, list[list[float]]] | None = None
         self.n_images_for_k = len(y)
-        if run and config.k == "auto" and run.metrics["n_labelled"]:
+        if run and config.k == "auto" and not config.join and run.metrics["n_labelled"]:
             n_then = run.metrics.get("n_images_for_k", len(run.embeddings))
             if 1 / GROWTH < len(y) / n_then < GROWTH:
                 self.k = run.metrics["k"], run.trace["k_scores"].tolist()

@@ -333,7 +333,6 @@ STUDIES = {
             "without smoothing": PLUS | {"smooth": 0},
             "without anchoring": PLUS | {"anchor": False},
             "without polishing": PLUS | {"polish": False},
-            "without hiding classes": PLUS | {"hide_classes": False},
             "without joining": PLUS | {"join": False},
             "without one size": PLUS | {"balance": False},
             "without positive pairs": PLUS | {"mates": False},

@@ -1,20 +1,22 @@
 """What real collections bring: long tails, bursts, and later batches. Each rule is held to a literal version."""
 
-from itertools import combinations
-
 import numpy as np
+import pandas as pd
 import pytest
 import torch
-from hypothesis import assume, given
+from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import gmean
 from sklearn.metrics import adjusted_rand_score
 
 from mgce import MGCE, Config
 from mgce.beyond.balance import balance
 from mgce.beyond.confidence import Confidence, overlap
-from mgce.beyond.join import ABOVE_CHANCE, join
+from mgce.beyond.join import Pairs, join, signs
 from mgce.beyond.open_set import Familiarity
+from mgce.beyond.placer import FIRST_CONFIDENCE
 from mgce.beyond.space import make_space
+from mgce.beyond.weights import CONFIDENCE
 from mgce.cluster.neighbours import Neighbours, nearest, unit
 from mgce.seams.clusterer import make_clusterer
 
@@ -48,29 +50,70 @@ def test_a_burst_counts_as_one_and_has_a_name():
     assert model.predict_vectors(frames[7:8]).duplicate_group[0] == groups[1, 0]
 
 
-@given(st.integers(0, 1000), st.integers(0, 3))
-def test_joining_equals_the_plain_loop_in_which_known_classes_never_meet(seed, n_known):
+def ten_pieces(seed, n_known):
+    """Of 60 random vectors. Each of the first ten is in a piece of its own, and the first `n_known` are labelled."""
     x = unit(np.random.default_rng(seed).normal(size=(60, 4)))
     pieces = (x @ x[:10].T).argmax(1)
     y = np.where(np.arange(60) < n_known, pieces, -1)
-    space = make_space(x, y, 11, Config(**PLUS, whiten=False))
+    return make_space(x, y, 11, Config(**PLUS, whiten=False, polish=False)), y, pieces
 
-    def affinity(a, b):
-        links = [np.isin(space.unsmoothed_table.ids[one, :10], other).sum() / 10 for one, other in ((a, b), (b, a))]
-        cosine = unit(np.stack([x[a].sum(0), x[b].sum(0)])).prod(0).sum()
-        stray_rate = (pieces[space.unsmoothed_table.ids[:, :10]] != pieces[:, None]).mean() / 60
-        needed = max(0.1737 * np.sqrt(len(a) * len(b)), ABOVE_CHANCE * stray_rate * len(a) * len(b))
-        return max(min(links) / needed, cosine / 0.9)
 
-    groups = [np.flatnonzero(pieces == piece).tolist() for piece in range(10)]
-    while pairs := [(affinity(a, b), a, b) for a, b in combinations(groups, 2) if sum(y[a + b] >= 0) < 2]:
-        (best, a, b), *others = sorted(pairs, reverse=True)
-        if best < 1:
-            break
-        assume(not others or best - others[0][0] > 1e-4)  # a tie may go either way
-        groups = [group for group in groups if group not in (a, b)] + [a + b]
-    found = join(space, y, pieces, 0.1737)
-    assert {frozenset(np.flatnonzero(found == c)) for c in set(found)} == set(map(frozenset, groups))
+@given(st.integers(0, 1000))
+def test_the_signs_of_a_pair_equal_their_literal_versions(seed):
+    space, _, pieces = ten_pieces(seed, 3)
+    members = [np.flatnonzero(pieces == piece) for piece in range(10)]
+    centres = unit(np.stack([space.vectors[rows].sum(0) for rows in members]))
+    cosine, x = centres @ centres.T, space.unsmoothed
+
+    def links(source, target):
+        return np.isin(space.unsmoothed_table.ids[source, :10], target).sum() / 10
+
+    def tightness(rows):
+        return np.mean([x[i] @ x[j] for i in rows for j in rows if i != j] or [0])
+
+    pairs = Pairs(space, pieces, 3)
+    found = pd.DataFrame(signs(pairs))
+    for row, (a, b) in enumerate(zip(pairs.kept, pairs.gone, strict=True)):
+        small, large = sorted([members[b], members[a]], key=len)
+        literal = [
+            cosine[a, b],
+            (links(large, small) / len(small)) ** 0.5,
+            links(small, small) / len(small),
+            links(large, large) / len(large),
+            a < 3,
+            max(0 if known == a else cosine[one, known] for one in (a, b) for known in range(3)),
+            max(np.log((len(small) + len(large)) / gmean([len(rows) for rows in members[:3]])), 0),
+            np.mean([tightness(rows) for rows in members[:3]]),
+            max(0, cosine[0, 1], cosine[0, 2], cosine[1, 2]),
+        ]
+        np.testing.assert_allclose(found.iloc[row].astype(float), literal, atol=1e-4)
+
+
+@given(st.integers(0, 1000), st.integers(0, 3), st.integers(3, 10))
+def test_joining_reaches_the_count_with_whole_pieces_and_known_classes_never_meet(seed, n_known, count):
+    space, y, pieces = ten_pieces(seed, n_known)
+    found = join(space, y, pieces, lambda pairs: np.exp(pairs.cosine), count)
+    assert set(found) == set(range(count)) and len(set(zip(pieces, found, strict=True))) == 10
+    assert (found[:n_known] == y[:n_known]).all()
+
+
+@pytest.mark.parametrize("sizes", [[30] * 8, [90, 12, 40, 20, 9, 60]], ids=["among even sizes", "among others"])
+def test_a_new_class_of_six_is_found_at_once_and_in_a_later_round(sizes):
+    x, truth = gaussians([*sizes, 6], 0.8)
+    y = labelled(truth, range(4))
+    old = MGCE(**PLUS).fit_vectors(x[:-6], y[:-6])
+    old.run_.metrics["k"] = 40  # as a run of 0.2.0 may have it
+    for previous in (None, old.run_):
+        assert MGCE(**PLUS).fit_vectors(x, y, truth=truth, previous=previous).metrics_["all"] == 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_two_wrong_labels_leave_a_known_class_whole(seed):
+    x, truth = gaussians([30] * 8, 1.0, seed=seed)
+    y = labelled(truth, range(4))
+    y[[10, 11]] = 1
+    category = MGCE(**PLUS).fit_vectors(x, y).assignments_.category
+    assert category[:60].tolist() == ["0"] * 10 + ["1"] * 2 + ["0"] * 18 + ["1"] * 30
 
 
 @pytest.mark.parametrize("n_labels", [1, 5])
@@ -88,7 +131,9 @@ def test_a_large_new_class_is_not_cut_to_the_size_of_the_known_ones():
 
 def test_one_size_parts_a_double_category_and_joins_two_halves():
     x, truth = gaussians([20] * 4)
-    found = balance(unit(x), labelled(truth, [0]), np.repeat([0, 1, 2, 3], [20, 40, 10, 10]), 4)
+    y, pieces = labelled(truth, [0]), np.repeat(np.arange(7), [20, 10, 10, 10, 10, 10, 10])
+    joined = np.repeat([0, 1, 2, 3], [20, 40, 10, 10])
+    found = balance(make_space(unit(x), y, 6, Config(**PLUS)), y, pieces, joined, None)
     assert len(set(found)) == len(set(zip(found, truth, strict=True))) == 4
 
 
@@ -102,7 +147,8 @@ def test_confidence_on_paper():
     frozen, categories = np.repeat(np.eye(2, dtype=np.float32), 60, axis=0), np.repeat([0, 1], 60)
     image = np.array([[3**0.5 / 2, 1 / 2]], np.float32)
     table = Neighbours(np.array([[0, 1, 2, 60]]), np.full((1, 4), 0.9))  # three of its four neighbours vote for it
-    found = Confidence(frozen, categories, np.zeros(120, bool))(image, np.array([0]), table, np.array([0.5]))
+    judge = Confidence(frozen, categories, np.zeros(120, bool), np.ones(120), FIRST_CONFIDENCE)
+    found = judge(image, np.array([0]), table, np.array([0.5]))
     logit = -3.8 + 2.2 * 3 / 4 + 2.5 * 0.5 + 4.7 * (3**0.5 - 1) / 2
     assert found == pytest.approx([1 / (1 + np.exp(-logit))], abs=1e-3)
 
@@ -113,7 +159,8 @@ def test_confidence_falls_where_only_training_holds_a_category_together():
 
     def with_frozen(frozen):
         frozen = unit(frozen - frozen.mean(0))
-        return Confidence(frozen, truth, truth < 0)(frozen, truth, trained, np.ones(len(x)), are_members=True).mean()
+        judge = Confidence(frozen, truth, truth < 0, np.ones(len(x)), CONFIDENCE)
+        return judge(frozen, truth, trained, np.ones(len(x)), are_members=True).mean()
 
     assert with_frozen(np.random.default_rng(0).normal(size=x.shape)) < 0.65 < 0.95 < with_frozen(x)
 
@@ -198,7 +245,7 @@ def test_k_is_chosen_again_when_a_collection_has_grown_in_small_steps():
     run, chosen_on = None, []
     for size in (20, 27, 36):  # of a class. Each step is under 1.5, and both together are over it
         rows = np.flatnonzero((place < size) | (y >= 0))
-        run = MGCE(**PLUS).fit_vectors(x[rows], y[rows], paths=rows, previous=run).run_
+        run = MGCE(**PLUS, join=False).fit_vectors(x[rows], y[rows], paths=rows, previous=run).run_
         chosen_on.append(run.metrics["n_images_for_k"])
     assert chosen_on[0] == chosen_on[1] < chosen_on[2] == len(rows)
 
