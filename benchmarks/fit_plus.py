@@ -136,7 +136,8 @@ def main() -> None:
     cases = [Case(drawn) for drawn in collections(args.pools, args.seeds)]
     left_out: dict[str, Tables] = {case.family: {} for case in cases}
     for name in EXAMPLES:
-        print(name, "=", json.dumps(fit_table(name, cases, left_out), indent=4), flush=True)
+        used = cases[::3] if name == "CONFIDENCE" else cases  # there, each gives hundreds of examples and is slow
+        print(name, "=", json.dumps(fit_table(name, used, left_out), indent=4), flush=True)
     args.out.write_text(json.dumps(left_out, indent=1))
 
 
