@@ -34,12 +34,19 @@ def load_vit(backbone: str, image_size: int) -> VisionTransformer:
     """Any model that `Config.backbone` can name, without its classifier."""
     if backbone in HUB_FILES:
         try:
-            file = hf_hub_download(HUB_FILES[backbone], "model.safetensors")
+            backbone = hf_hub_download(HUB_FILES[backbone], "model.safetensors")
         except Exception as error:  # the hub's client has no common base for its errors
             raise _no_download(HUB_FILES[backbone], "FILE") from error
-        backbone = file
-    if (path := Path(backbone)).is_file():
-        return _plain_vit(_under(r"(embeddings\.)?cls_token", _read(path), path), image_size, path)
+    if Path(backbone).is_file():
+        state = _read(Path(backbone), r"(embeddings\.)?cls_token")
+        try:
+            return _plain_vit(state, image_size)
+        except (LookupError, RuntimeError) as error:
+            cause = _misfit(error, _keys(error, "Unexpected"))
+            raise ValueError(
+                f"{backbone} does not hold the weights of a plain ViT or a DINOv2 ({cause}): "
+                "for another model, put its timm name first, as in --backbone vit_base_patch16_clip_224.openai=FILE"
+            ) from error
     name, file = _name_and_file(backbone)
     if file and not Path(file).is_file():
         raise FileNotFoundError(f"backbone {name!r}: there is no weights file {file}")
@@ -49,10 +56,17 @@ def load_vit(backbone: str, image_size: int) -> VisionTransformer:
         )
     if patch := re.search(r"patch(\d+)", name):  # from the name, so that a refusal comes before any download
         _check_size(image_size, int(patch[1]))
+    described = timm.get_pretrained_cfg(name)
+    if not file and not (described and described.has_weights):
+        raise ValueError(f"timm has no pretrained weights for {name!r}: give a file of your own, as {name}=FILE")
     try:
-        model = _from_file(name, image_size, Path(file)) if file else _from_hub(name, image_size)
+        model = _from_file(name, image_size, Path(file)) if file else _create(name, image_size, pretrained=True)
     except AssertionError as error:
         raise ValueError(f"timm cannot build {name!r} for image_size={image_size}: {error}") from error
+    except Exception as error:  # the hub's client has no common base for its errors
+        if file:
+            raise
+        raise _no_download(described.hf_hub_id or name, f"{name}=FILE") from error
     return _measured(model, name, image_size)
 
 
@@ -65,7 +79,7 @@ def rebuild(backbone: str, weights: dict[str, Tensor], image_size: int) -> Visio
     """A local backbone, from the copy of its weights that a run holds."""
     name, file = _name_and_file(backbone)
     if not file or not _is_timm_name(name):
-        return _plain_vit(weights, image_size, "the run")
+        return _plain_vit(weights, image_size)
     model = _create(name, image_size, pretrained=False)
     model.load_state_dict(weights)
     return _measured(model, name, image_size)
@@ -93,23 +107,11 @@ def _name_and_file(backbone: str) -> tuple[str, str]:
     return TIMM_NAMES.get(name, name).removesuffix(GELU), file
 
 
-def _from_hub(name: str, image_size: int) -> VisionTransformer:
-    described = timm.get_pretrained_cfg(name)
-    if not (described and described.has_weights):
-        raise ValueError(f"timm has no pretrained weights for {name!r}: give a file of your own, as {name}=FILE")
-    try:
-        return _create(name, image_size, pretrained=True)
-    except AssertionError:  # timm's word on the size
-        raise
-    except Exception as error:  # the hub's client has no common base for its errors
-        raise _no_download(described.hf_hub_id or name, f"{name}=FILE") from error
-
-
 def _from_file(name: str, image_size: int, file: Path) -> VisionTransformer:
     """timm renames and resizes the weights. Told that there is no classifier, it forgives no key, and lists them."""
     blank = _create(name, image_size, pretrained=False)
     in_jax = file.suffix == ".npz"
-    state = {} if in_jax else _under(re.escape(max(dict(blank.named_parameters()), key=len)), _read(file), file)
+    state = {} if in_jax else _read(file, re.escape(max(dict(blank.named_parameters()), key=len)))
 
     def load(strict: bool, **more: None) -> VisionTransformer:
         source = {"state_dict": dict(state), "file": str(file), "custom_load": in_jax, **more}
@@ -129,8 +131,11 @@ def _from_file(name: str, image_size: int, file: Path) -> VisionTransformer:
     return model
 
 
-def _read(file: Path) -> dict[str, Tensor]:
-    """Every tensor of a file, under a dotted name. Of DINO's two networks, it is the teacher's."""
+def _read(file: Path, key: str) -> dict[str, Tensor]:
+    """The backbone's tensors, under dotted names. Of DINO's two networks, it is the teacher's.
+
+    A training checkpoint has the backbone under a prefix, such as "backbone.". One `key` of it shows which.
+    """
     try:
         content: Any = timm.models.load_state_dict(str(file), weights_only=True)
     except Exception as error:  # a damaged file fails in as many ways as there are readers
@@ -141,21 +146,17 @@ def _read(file: Path) -> dict[str, Tensor]:
                 "code: if you trust the file, open it with torch.load(weights_only=False), and save its weights alone"
             ) from error
         raise ValueError(f"{file} does not hold the weights of any model: it is damaged, or of another kind") from error
-    return _tensors(content.get("teacher", content.get("encoder", content)))
+    state = _tensors(content.get("teacher", content.get("encoder", content)))
+    prefixes = sorted(found[1] for name in state if (found := re.fullmatch(rf"(|.*?\.){key}", name))) or [""]
+    if prefixes[0] and len(prefixes) > 1:
+        raise ValueError(f"{file} holds several backbones, under {' and '.join(prefixes)}: save one of them alone")
+    return {name.removeprefix(prefixes[0]): tensor for name, tensor in state.items() if name.startswith(prefixes[0])}
 
 
 def _tensors(content: Any, name: str = "") -> dict[str, Tensor]:
     if not isinstance(content, dict):
         return {name[1:]: content} if isinstance(content, Tensor) else {}
     return {full: t for key, inner in content.items() for full, t in _tensors(inner, f"{name}.{key}").items()}
-
-
-def _under(key: str, state: dict[str, Tensor], file: Path) -> dict[str, Tensor]:
-    """A training checkpoint has the backbone under a prefix, such as "backbone.". One `key` of it shows which."""
-    prefixes = sorted(found[1] for name in state if (found := re.fullmatch(rf"(|.*?\.){key}", name))) or [""]
-    if prefixes[0] and len(prefixes) > 1:
-        raise ValueError(f"{file} holds several backbones, under {' and '.join(prefixes)}: save one of them alone")
-    return {name.removeprefix(prefixes[0]): tensor for name, tensor in state.items() if name.startswith(prefixes[0])}
 
 
 def _keys(error: Exception, kind: str) -> list[str]:
@@ -203,14 +204,11 @@ def _measured(model: VisionTransformer, name: str, image_size: int) -> VisionTra
     return model
 
 
-def _plain_vit(state: dict[str, Tensor], image_size: int, where: Path | str) -> VisionTransformer:
+def _plain_vit(state: dict[str, Tensor], image_size: int) -> VisionTransformer:
     """A plain ViT or a DINOv2, in timm's, Meta's or transformers' names. Its shapes give the architecture."""
-    try:
-        state = _in_timm_names(state)
-        width, _, patch, _ = state["patch_embed.proj.weight"].shape
-        hidden = len(state["blocks.0.mlp.fc1.weight"])
-    except (KeyError, ValueError) as error:
-        raise _no_vit(where, error) from error
+    state = _in_timm_names(state)
+    width, patch = state["patch_embed.proj.weight"].size(0), state["patch_embed.proj.weight"].size(3)
+    hidden = len(state["blocks.0.mlp.fc1.weight"])
     _check_size(image_size, patch)
     registers = state.get("reg_token", state.get("register_tokens"))
     vit = VisionTransformer(
@@ -227,10 +225,7 @@ def _plain_vit(state: dict[str, Tensor], image_size: int, where: Path | str) -> 
         weight_init="skip",
     )
     state = {key: value for key, value in state.items() if not re.match(CLASSIFIER, key)}
-    try:
-        vit.load_state_dict(checkpoint_filter_fn(state, vit, antialias=False))  # as transformers resamples
-    except RuntimeError as error:
-        raise _no_vit(where, error) from error
+    vit.load_state_dict(checkpoint_filter_fn(state, vit, antialias=False))  # as transformers resamples
     return vit
 
 
@@ -250,14 +245,6 @@ def _check_size(image_size: int, patch: int) -> None:
     if image_size % patch:
         nearest = max(round(image_size / patch), 1) * patch
         raise ValueError(f"image_size must be a multiple of the patch size, {patch}: try {nearest}")
-
-
-def _no_vit(where: Path | str, error: Exception) -> ValueError:
-    cause = _misfit(error, _keys(error, "Unexpected"))
-    return ValueError(
-        f"{where} does not hold the weights of a plain ViT or a DINOv2 ({cause}): "
-        "for another model, put its timm name first, as in --backbone vit_base_patch16_clip_224.openai=FILE"
-    )
 
 
 def _no_download(repository: str, argument: str) -> OSError:

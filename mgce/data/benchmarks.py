@@ -17,8 +17,7 @@ from mgce.data.dataset import Dataset
 from mgce.data.dataset import split as published_split
 from mgce.data.downloads import Archive, fetch, known_classes
 from mgce.data.embedded import EMBEDDED
-from mgce.data.folder import check_layout, folder_label, list_images
-from mgce.data.images import ImageLike
+from mgce.data.folder import folder_label, list_images, subfolder_labels
 from mgce.data.names import meant
 from mgce.data.split_file import apply_split
 from mgce.data.splits import check_split, resplit
@@ -28,7 +27,7 @@ from mgce.data.splits import check_split, resplit
 class Benchmark:
     folder: str
     contents: tuple[str, ...]  # glob patterns
-    read: Callable[..., readers.Listing]
+    read: Callable[..., Dataset]
     known: str | int  # a split file, or this many classes from the first
     published: tuple[int, int]  # labelled and unlabelled images
     source: Archive | str  # what to download, or where people get it
@@ -149,12 +148,11 @@ def _with_test_images(data: Dataset) -> Dataset:
         raise ValueError("the split file and official_test both hold images out: give one of them")
     assert data.root is not None
     try:
-        listing = BENCHMARKS[data.name].read(data.root, test=True)
+        test = BENCHMARKS[data.name].read(data.root, test=True)
     except (KeyError, ValueError, OSError, MatReadError) as error:
         raise ValueError(f"official_test: {data.root} lacks the test images' classes ({error!s:.200})") from error
-    truth = pd.Index(data.classes).get_indexer(np.array(listing.classes)[listing.truth])
-    images = listing.images or [data.root / path for path in listing.paths]
-    test = replace(data, images=images, paths=listing.paths, truth=truth, labelled=np.zeros(len(truth), bool))
+    truth = pd.Index(data.classes).get_indexer(test.true_names)
+    test = replace(data, images=test.images, paths=test.paths, truth=truth, labelled=test.labelled)
     test = test.subset(np.flatnonzero(np.isin(truth, data.truth)))
     missing = [image for image in test.images if isinstance(image, Path) and not image.is_file()]
     if missing or not len(test):
@@ -178,16 +176,14 @@ def _load_folder(folder: Path) -> Dataset:
     labels = [folder_label(path) for path in paths]
     classes = sorted({label for label in labels if label})
     number: dict[str | None, int] = {name: i for i, name in enumerate(classes)}
-    truth = np.array([number.get(label, -1) for label in labels])
-    images: list[ImageLike] = [root / path for path in paths]
-    return Dataset(root.name, images, paths, classes, truth, np.zeros(len(paths), bool), root=root)
+    return readers.listing(root, paths, np.array([number.get(label, -1) for label in labels]), classes)
 
 
 def _sorted_images(data: Dataset) -> Dataset:
     """Of a folder, the images whose subfolder gives their class."""
     if data.preset:
         return data
-    check_layout(data.paths)
+    subfolder_labels(data.paths)  # for its checks
     if len(data.classes) < 2:
         raise ValueError(
             f"a benchmark needs a subfolder for each of two classes or more, and {data.root} has {len(data.classes)}: "
@@ -209,24 +205,16 @@ def _load_published(name: str, data: str | os.PathLike | None, download: bool) -
     root = _find_root(benchmark, data) or (name == "cifar100" and _find_root(CIFAR_IN_FOLDERS, data))
     root = root or _get(benchmark, data, download)
     try:
-        paths, truth, classes, images, copy = benchmark.read(root)
+        found = benchmark.read(root)
     except (KeyError, ValueError, IndexError, OSError, RuntimeError, MatReadError) as error:
         raise ValueError(f"the metadata in {root} is damaged or not {name}'s ({error!s:.200})") from error
     known = benchmark.known
     old = range(known) if isinstance(known, int) else known_classes(known, [data, root.parent])
-    labelled = published_split(truth, old)
+    labelled = published_split(found.truth, old)
     if (counts := (int(labelled.sum()), int((~labelled).sum()))) != benchmark.published:
-        warnings.warn(
-            "{} has {:,} labelled and {:,} unlabelled images here; the published split has {:,} and {:,}".format(
-                name, *counts, *benchmark.published
-            ),
-            stacklevel=3,
-        )
-    images = images or [root / path for path in paths]
-    drawn = {"copy": f"{copy}, so other images are labelled than in the published split"} if copy else {}
-    return Dataset(
-        name, images, paths, classes, truth, labelled, preset=name, root=root.absolute(), split_options=drawn
-    )
+        message = "{} has {:,} labelled and {:,} unlabelled images here; the published split has {:,} and {:,}"
+        warnings.warn(message.format(name, *counts, *benchmark.published), stacklevel=3)
+    return replace(found, name=name, labelled=labelled, preset=name, root=root.absolute())
 
 
 def check_name(name: str | os.PathLike) -> None:

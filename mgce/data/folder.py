@@ -74,11 +74,6 @@ def folder_label(path: str) -> str | None:
 
 
 def subfolder_labels(paths: list[str]) -> list[str | None]:
-    check_layout(paths)
-    return [folder_label(path) for path in paths]
-
-
-def check_layout(paths: list[str]) -> None:
     """Refuses subfolders that cannot be classes, and says so where they may not mean what they are taken for."""
     labels = [folder_label(path) for path in paths]
     if unusual := {folder for folder in map(_unlabelled_folder, paths) if folder and folder.lower() not in UNLABELLED}:
@@ -100,6 +95,7 @@ def check_layout(paths: list[str]) -> None:
         warnings.warn(f"the classes are {some(nested)}, which hold the same subfolders: {advice}", stacklevel=2)
     warn_of_placeholders(inner, "name the folder unlabelled")
     warn_of_twins(inner)
+    return labels
 
 
 def _unlabelled_folder(path: str) -> str | None:

@@ -8,8 +8,8 @@ from unicodedata import normalize
 import pandas as pd
 
 from mgce.data.labels import warn_of_twins
-from mgce.data.names import meant, some
-from mgce.data.tables import Table, name_of, read_table
+from mgce.data.names import numbers_of, some
+from mgce.data.tables import Table, name_of, read_table, refuse_rows
 
 TWO_WORD_MAKES = ("AM General", "Aston Martin", "Land Rover")
 
@@ -23,18 +23,15 @@ def read_hierarchy(table: Table, classes: Sequence[str]) -> pd.DataFrame:
     levels = list(n_groups[n_groups > 1].sort_values(ascending=False, kind="stable").index)  # the finest first
     if not levels:
         raise ValueError(f"{where} needs a column for each coarser level, such as family, with two groups or more")
-    number = dict(zip(rows["class"], rows.index, strict=True))
-    listed = {name: [name] if name in number else meant(name, number) for name in classes}
-    if lacking := [name for name, found in listed.items() if len(found) != 1]:
-        raise ValueError(f"{where} lacks {len(lacking):,} of the {len(listed):,} classes: {some(lacking)}")
-    used = rows[rows["class"].isin([found[0] for found in listed.values()])]
-    if len(again := used["class"][used["class"].duplicated()]):
-        raise ValueError(f"{where}, row {again.index[0]}: an earlier row puts {again.iloc[0]!r} in another group")
+    places = numbers_of(classes, list(rows["class"]))
+    if lacking := [name for name, place in zip(classes, places, strict=True) if place < 0]:
+        raise ValueError(f"{where} lacks {len(lacking):,} of the {len(classes):,} classes: {some(lacking)}")
+    used = rows[rows["class"].isin(rows["class"].iloc[places])]
+    refuse_rows(table, used["class"], used["class"].duplicated(), "is in another group in an earlier row")
     for level in levels:
-        if len(blank := used["class"][used[level] == ""]):
-            raise ValueError(f"{where}, row {blank.index[0]}: {blank.iloc[0]!r} has no {level}")
+        refuse_rows(table, used["class"], used[level] == "", f"has no {level}")
         warn_of_twins(used[level])
-    hierarchy = rows.loc[[number[listed[name][0]] for name in classes], levels].reset_index(drop=True)
+    hierarchy = rows[levels].iloc[places].reset_index(drop=True)
     hierarchy.insert(0, "class", list(classes))
     return hierarchy
 

@@ -50,12 +50,6 @@ def labels_of_vectors(table: Table, n_vectors: int) -> tuple[list[str], list[str
     return [path or str(i) for i, path in enumerate(rows.path)], [label or None for label in rows.label]
 
 
-def spelt_alike(names: Sequence[str | None], known: Sequence[str] = ()) -> list[str | None]:
-    """macOS stores an accent apart from its letter. Names that differ only so are one, spelt as in `known`."""
-    spelling = {normalize("NFC", name): name for name in [*names, *known] if name}
-    return [name and spelling[normalize("NFC", name)] for name in names]
-
-
 def as_whole_number(name: str) -> str:
     """1.0 is 1, as pandas writes it in a column with gaps."""
     return re.sub(r"^(\d+)[.,]0+$", r"\1", name)

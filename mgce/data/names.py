@@ -3,10 +3,10 @@
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from numbers import Real
 from typing import Any
-from unicodedata import normalize
+from unicodedata import is_normalized, normalize
 
 import numpy as np
 import pandas as pd
@@ -26,12 +26,16 @@ def as_names(labels: Iterable[Any]) -> list[str | None]:
     """A name, or None, for each label. An array or a Series is read as a table's column is: "-1" is no label."""
     is_column = isinstance(labels, np.ndarray | pd.Series)
     names = [as_name(np.str_(label) if is_column and isinstance(label, str) else label) for label in labels]
-    distinct = {name for name in names if name}
-    if odd := [name for name in distinct if NO_LABEL.fullmatch(name)]:
+    if odd := [name for name in set(names) if name and NO_LABEL.fullmatch(name)]:
         warnings.warn(f"the text {some(odd)} is taken as a class: if it means no label, give None", stacklevel=3)
-    # macOS stores an accent apart from its letter. Where both spellings occur, they are one class.
-    composed: dict[str | None, str] = {name: normalize("NFC", name) for name in distinct}
-    return [composed[name] if composed.get(name) in distinct else name for name in names]
+    return spelt_alike(names)
+
+
+def spelt_alike(names: Sequence[str | None], known: Sequence[str] = ()) -> list[str | None]:
+    """macOS stores an accent apart from its letter. Names that differ only so are one, spelt as in `known`."""
+    composed_last = sorted(filter(None, names), key=lambda name: is_normalized("NFC", name))
+    spelling = {normalize("NFC", name): name for name in [*composed_last, *known]}
+    return [name and spelling[normalize("NFC", name)] for name in names]
 
 
 def as_name(label: Any) -> str | None:
@@ -75,6 +79,15 @@ def meant(typed: Any, names: Iterable[str]) -> list[str]:
     if same or not _is_number(text):
         return same
     return [name for name in names if _is_number(name) and float(name) == float(text)]
+
+
+def numbers_of(names: Sequence[str] | pd.Series, classes: list[str]) -> np.ndarray:
+    """The place in `classes` of the one that each name means, or -1."""
+    number = {name: i for i, name in enumerate(classes)}
+    for name in set(names) - number.keys():
+        found = meant(name, set(classes))
+        number[name] = number[found[0]] if len(found) == 1 else -1
+    return np.array([number[name] for name in names], int)
 
 
 def warn_of_placeholders(labels: Iterable[str], remedy: str) -> None:

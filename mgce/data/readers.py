@@ -2,58 +2,57 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.io import loadmat
 
-from mgce.data.images import ImageLike, is_image_file
+from mgce.data.dataset import Dataset
+from mgce.data.images import is_image_file
 
 
-class Listing(NamedTuple):
-    paths: list[str]  # relative to the data set's folder
-    truth: np.ndarray  # class numbers
-    classes: list[str]
-    images: list[ImageLike] | None = None  # where they are no files
-    copy: str = ""  # what kind of copy it is, if its order is not the published one
+def listing(root: Path, paths: list[str], truth: np.ndarray, classes: list[str]) -> Dataset:
+    """These files under `root`, with no image labelled yet."""
+    return Dataset(root.name, [root / p for p in paths], paths, classes, truth, np.zeros(len(paths), bool), root=root)
 
 
-def read_birds(root: Path, test: bool = False) -> Listing:
+def read_birds(root: Path, test: bool = False) -> Dataset:
     """CUB and NABirds. The classes are those that have images, by their ids: NABirds lists its taxonomy too."""
     files, labels = _column(root / "images.txt"), _column(root / "image_class_labels.txt")
     part = files.index[_column(root / "train_test_split.txt")[files.index] == ("0" if test else "1")]
     ids = np.unique(labels.astype(int))
     names = _column(root / "classes.txt")[ids.astype(str)]
-    return Listing([f"images/{file}" for file in files[part]], ids.searchsorted(labels[part].astype(int)), list(names))
+    truth = ids.searchsorted(labels[part].astype(int))
+    return listing(root, [f"images/{file}" for file in files[part]], truth, list(names))
 
 
-def read_cars(root: Path, test: bool = False) -> Listing:
+def read_cars(root: Path, test: bool = False) -> Dataset:
     """Kaggle's copy unpacks as car_devkit/devkit/ and cars_train/cars_train/. The test images' classes come apart."""
     devkit = next((file.parent for file in sorted(root.glob("*devkit/**/cars_meta.mat"))), root / "devkit")
     part, table = ("cars_test", "cars_test_annos_withlabels.mat") if test else ("cars_train", "cars_train_annos.mat")
     images = f"{part}/{part}" if (root / part / part).is_dir() else part
     rows = loadmat(root / table if (root / table).exists() else devkit / table, squeeze_me=True)["annotations"]
     names = loadmat(devkit / "cars_meta.mat", squeeze_me=True)["class_names"]
-    return Listing([f"{images}/{file}" for file in rows["fname"]], rows["class"].astype(int) - 1, list(names))
+    return listing(root, [f"{images}/{file}" for file in rows["fname"]], rows["class"].astype(int) - 1, list(names))
 
 
-def read_aircraft(root: Path, test: bool = False) -> Listing:
+def read_aircraft(root: Path, test: bool = False) -> Dataset:
     variants = _column(root / f"data/images_variant_{'test' if test else 'trainval'}.txt")
     names, truth = np.unique(variants.to_numpy(str), return_inverse=True)
-    return Listing([f"data/images/{image}.jpg" for image in variants.index], truth, names.tolist())
+    return listing(root, [f"data/images/{image}.jpg" for image in variants.index], truth, names.tolist())
 
 
-def read_folders(root: Path, classes: Sequence[str] | None = None) -> Listing:
+def read_folders(root: Path, classes: Sequence[str] | None = None) -> Dataset:
     """Herbarium19 and iNaturalist: a folder per class, sorted as text."""
     classes = classes or _folders(root)
     files = [sorted(file.name for file in (root / name).iterdir() if is_image_file(file)) for name in classes]
     paths = [f"{name}/{file}" for name, inside in zip(classes, files, strict=True) for file in inside]
-    return Listing(paths, np.repeat(np.arange(len(classes)), list(map(len, files))), list(classes))
+    return listing(root, paths, np.repeat(np.arange(len(classes)), list(map(len, files))), list(classes))
 
 
-def read_imagenet100(root: Path) -> Listing:
+def read_imagenet100(root: Path) -> Dataset:
     wnids = _folders(root)
     if len(wnids) == 100:
         warnings.warn(f"{root} has 100 classes, which are taken to be the published ones", stacklevel=1)
@@ -63,18 +62,19 @@ def read_imagenet100(root: Path) -> Listing:
     return read_folders(root, [wnids[i] for i in sorted(np.random.RandomState(0).choice(1000, 100, replace=False))])
 
 
-def read_cifar100(root: Path, test: bool = False) -> Listing:
+def read_cifar100(root: Path, test: bool = False) -> Dataset:
     """Through torchvision, which unpickles the files only if their checksums are right. Or a copy in class folders."""
     part = "test" if test else "train"
     if (root / "train").is_dir():
-        listing = read_folders(root / part)
-        return listing._replace(paths=[f"{part}/{path}" for path in listing.paths], copy="in class folders")
+        found = read_folders(root / part)
+        copy = "in class folders, so other images are labelled than in the published split"
+        return replace(found, paths=[f"{part}/{path}" for path in found.paths], split_options={"copy": copy})
     from torchvision.datasets import CIFAR100
 
     at_root = type("CIFAR100", (CIFAR100,), {"base_folder": root.name})
     cifar = at_root(root.parent, train=not test)
     paths = [f"{part}/{i:05d}" for i in range(len(cifar))]
-    return Listing(paths, np.array(cifar.targets), cifar.classes, list(cifar.data))
+    return replace(listing(root, paths, np.array(cifar.targets), cifar.classes), images=list(cifar.data))
 
 
 def _column(file: Path) -> pd.Series:

@@ -11,10 +11,10 @@ import pandas as pd
 
 from mgce.data._header import letters
 from mgce.data.dataset import Dataset
-from mgce.data.labels import as_whole_number, spelt_alike, warn_of_twins
+from mgce.data.labels import as_whole_number, warn_of_twins
 from mgce.data.matching import read_image_table
-from mgce.data.names import meant, warn_of_placeholders
-from mgce.data.tables import Table, name_of, write_table
+from mgce.data.names import numbers_of, spelt_alike, warn_of_placeholders
+from mgce.data.tables import Table, name_of, refuse_rows, write_table
 
 FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": False}
 # What people call the images that are held out, those that train, and a column that names each image's part.
@@ -36,7 +36,7 @@ def split_table(data: Dataset) -> pd.DataFrame:
         {
             "path": part.paths,
             "label": [label or "" for label in part.labels],
-            "truth": [part.classes[c] for c in part.truth],
+            "truth": part.true_names,
             "is_old": np.isin(part.truth, known),
             "held_out": part is data.test,
         }
@@ -60,7 +60,7 @@ def write_split(data: Dataset, file: str | os.PathLike) -> None:
 def read_flags(table: Table, column: pd.Series) -> pd.Series:
     """A column of read_table(), as bool."""
     flags = column.map(lambda cell: FLAGS.get(as_whole_number(cell.lower())))
-    _refuse(table, column, flags.isna(), f"is neither true nor false, as {column.name} must be")
+    refuse_rows(table, column, flags.isna(), f"is neither true nor false, as {column.name} must be")
     return flags.astype(bool)
 
 
@@ -76,9 +76,8 @@ def read_held_out(table: Table, rows: pd.DataFrame) -> pd.Series:
             parts = column.map(letters).astype(str)
             is_held, trains = parts.str.fullmatch(_HELD), parts.str.fullmatch("train(ing|val)?|(train)?(un)?labell?ed")
             if "split" in header or is_held.any() or trains.any():  # else the stage may well be a larva's
-                _refuse(
-                    table, column, ~is_held & ~trains & (column != ""), f"is neither train nor test, as {name} must be"
-                )
+                unclear = ~is_held & ~trains & (column != "")
+                refuse_rows(table, column, unclear, f"is neither train nor test, as {name} must be")
             held |= is_held
     return held
 
@@ -87,46 +86,31 @@ def apply_split(data: Dataset, table: Table) -> Dataset:
     """The images of `data` that the table lists, labelled and held out as it says. Its `truth` wins over data's."""
     optional = ["truth", "is_old", "held_out"]
     rows = read_image_table(table, data.root, data.paths, ["label"], optional, others=HELD_OUT_COLUMNS)
-    _refuse(table, rows.path, rows.image.duplicated(), "has a row already")
+    refuse_rows(table, rows.path, rows.image.duplicated(), "has a row already")
     rows = rows.sort_values("image")
     data = data.subset(rows.image)
     if "truth" in rows:
-        _refuse(table, rows.path, rows.truth == "", "has no truth")
+        refuse_rows(table, rows.path, rows.truth == "", "has no truth")
         data = _with_truth(data, rows.truth)
-    _refuse(table, rows.path, data.truth < 0, "is in no class's folder: give the table a column truth")
+    refuse_rows(table, rows.path, data.truth < 0, "is in no class's folder: give the table a column truth")
     warn_of_twins(data.classes)
 
     labelled = (rows.label != "").to_numpy()
-    number = _numbers(rows.label, data.classes)
-    _refuse(table, rows.path, labelled & (number != data.truth), "has a label that is not its true class")
+    number = numbers_of(rows.label, data.classes)
+    refuse_rows(table, rows.path, labelled & (number != data.truth), "has a label that is not its true class")
     data = replace(data, labelled=labelled)
     if "is_old" in rows:
         wrong = read_flags(table, rows.is_old) != data.is_old
-        _refuse(table, rows.path, wrong, "has the wrong is_old: a class is old if one of its images has a label")
+        refuse_rows(table, rows.path, wrong, "has the wrong is_old: a class is old if one of its images has a label")
     held = read_held_out(table, rows).to_numpy()
-    _refuse(table, rows.path, held & labelled, "is held out, so it can have no label")
+    refuse_rows(table, rows.path, held & labelled, "is held out, so it can have no label")
     if (held | labelled).all():
         raise ValueError(f"{name_of(table)} leaves no image unlabelled, so there is nothing to discover")
     return data.hold_out(held) if held.any() else data
 
 
 def _with_truth(data: Dataset, names: pd.Series) -> Dataset:
-    if (_numbers(names, data.classes) < 0).any():
+    if (numbers_of(names, data.classes) < 0).any():
         data = replace(data, classes=sorted(set(filter(None, spelt_alike(list(names))))))
         warn_of_placeholders(data.classes, "leave its rows out")
-    return replace(data, truth=_numbers(names, data.classes))
-
-
-def _numbers(names: pd.Series, classes: list[str]) -> np.ndarray:
-    """-1 where a name is no class."""
-    number = {name: i for i, name in enumerate(classes)}
-    for name in set(names) - number.keys():
-        found = meant(name, classes)
-        number[name] = number[found[0]] if len(found) == 1 else -1
-    return np.array([number[name] for name in names], int)
-
-
-def _refuse(table: Table, cells: pd.Series, faulty: pd.Series | np.ndarray, problem: str) -> None:
-    if faulty.any():
-        number = cells.index[faulty].min()
-        raise ValueError(f"{name_of(table)}, row {number}: {cells[number]!r} {problem}")
+    return replace(data, truth=numbers_of(names, data.classes))

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile, ZipFile
 
+import numpy as np
 import pandas as pd
 from bs4 import UnicodeDammit
 
@@ -85,6 +86,13 @@ def name_of(table: Table) -> str:
     return "the table" if isinstance(table, pd.DataFrame) else str(table)
 
 
+def refuse_rows(table: Table, cells: pd.Series, faulty: pd.Series | np.ndarray, problem: str) -> None:
+    """An error that gives the first `faulty` row, and its cell in this column of read_table()."""
+    if faulty.any():
+        number = cells.index[faulty].min()
+        raise ValueError(f"{name_of(table)}, row {number}: {cells[number]!r} {problem}")
+
+
 def guard(text: str) -> str:
     """An apostrophe goes before whatever a spreadsheet would take for a formula."""
     return "'" + text if _FORMULA.match(text) else text
@@ -132,10 +140,11 @@ def _sheets(table: Table, exact: bool) -> list[_Sheet]:
         raise FileNotFoundError(f"there is no table at {file}")
     if file.suffix.lower() in (".xls", ".ods", ".numbers"):
         raise ValueError(f"cannot read {file}: save it as .xlsx or as CSV")
-    _check_size(file, file.stat().st_size)
-    if file.suffix.lower() in (".xlsx", ".xlsm"):
-        with ZipFile(file) as archive:
-            _check_size(file, sum(entry.file_size for entry in archive.infolist()))
+    is_workbook = file.suffix.lower() in (".xlsx", ".xlsm")
+    n_bytes = sum(entry.file_size for entry in ZipFile(file).infolist()) if is_workbook else 0
+    if max(n_bytes, file.stat().st_size) > MAX_BYTES:
+        raise ValueError(f"{file} is past the limit of {MAX_BYTES // 10**6} MB for a table")
+    if is_workbook:
         return [_sheet(name, rows) for name, rows in visible_sheets(file.read_bytes())]
 
     text = _read_text(file, exact)
@@ -229,8 +238,3 @@ def _body(
 def _check_length(where: str | Path, n_rows: int) -> None:
     if n_rows > MAX_IMAGES:
         raise ValueError(f"{where} has more than the limit of {MAX_IMAGES:,} rows")
-
-
-def _check_size(file: Path, n_bytes: int) -> None:
-    if n_bytes > MAX_BYTES:
-        raise ValueError(f"{file} is past the limit of {MAX_BYTES // 10**6} MB for a table")

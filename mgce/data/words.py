@@ -1,8 +1,8 @@
 """Counts, lists and names, for people to read."""
 
 import re
-import unicodedata
 from collections.abc import Iterable
+from unicodedata import normalize
 
 
 def counted(n: int, one: str = "image", many: str = "") -> str:
@@ -21,9 +21,6 @@ def as_text(name: str) -> str:
 
 def spelt_as(name: str, names: Iterable[str]) -> str:
     """The one of `names` that differs from `name` only in how its accents are stored; or else `name` itself."""
-
-    def composed(text: str) -> str:
-        return unicodedata.normalize("NFC", as_text(text))
-
-    alike = [other for other in names if composed(other) == composed(name)]
+    composed = normalize("NFC", as_text(name))
+    alike = [other for other in names if normalize("NFC", as_text(other)) == composed]
     return alike[0] if alike and name not in alike else name

@@ -1,6 +1,5 @@
 """`mgce compare`: what changed between runs. Each is compared with the first."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,13 +10,14 @@ import pandas as pd
 from mgce.data.images import ImageLike
 from mgce.evaluation.curves import from_frozen, plot_curves
 from mgce.evaluation.errors import Evaluation, evaluate_run
-from mgce.evaluation.inputs import Folder, RunLike, open_run, pictures_of_run
+from mgce.evaluation.inputs import RunLike, open_run, pictures_of_run
 from mgce.evaluation.output import clear_folder, write_all
 from mgce.evaluation.truth import Truth
 from mgce.metrics import matched
 from mgce.runs.assignments import unique_keys
 from mgce.runs.caption import describe_setting
 from mgce.runs.folder import Run
+from mgce.runs.places import Place
 from mgce.viz.sheets import sheet
 from mgce.viz.style import FAINT, INK, NEW, OLD, Plot, canvas, caption, short_names, styled
 
@@ -105,10 +105,10 @@ class Comparison:
 
 def compare(
     runs: Sequence[RunLike] | Mapping[str, RunLike],
-    out: Folder | None = None,
+    out: Place | None = None,
     *,
     truth: Truth = None,
-    data: Folder | None = None,
+    data: Place | None = None,
 ) -> Comparison:
     """What changed from the first run to each of the others.
 
@@ -123,9 +123,8 @@ def compare(
     scored = truth is not None or all("all" in run.metrics for run in results.values())
     errors = {name: evaluate_run(run, truth, data=data) for name, run in results.items() if scored}
     first, *later = results
-    settings = _differing_settings(results)
     comparison = Comparison(
-        settings=settings,
+        settings=_differing_settings(results),
         scores=_scores(results, errors),
         classes=pd.concat([_classes(errors, first, name) for name in later], ignore_index=True) if scored else None,
         moved=pd.concat([_moved(results, errors, first, name) for name in later], ignore_index=True),
@@ -151,7 +150,7 @@ def _named(runs: Sequence[RunLike] | Mapping[str, RunLike]) -> Mapping[str, RunL
         raise ValueError("it takes two runs or more to compare; from Python, give them as a list")
     if isinstance(runs, Mapping):
         return {str(name): run for name, run in runs.items()}
-    names = [Path(run).absolute().name if isinstance(run, str | os.PathLike) else "run" for run in runs]
+    names = [Path(run).absolute().name if isinstance(run, Place) else "run" for run in runs]
     if len(set(names)) < len(names):
         names = [f"{name} {number}" for number, name in enumerate(names, 1)]
     return dict(zip(names, runs, strict=True))

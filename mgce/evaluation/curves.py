@@ -25,12 +25,10 @@ def plot_curves(histories: Mapping[str, pd.DataFrame]) -> Plot:
     """A line for each named history. A run that was not told the true classes has no accuracy to show."""
     panels = [column for column in PANELS if any(column in history for history in histories.values())]
     figure, axes = canvas(3, 1, len(panels), squeeze=False, sharex=True)
-    axes = dict(zip(panels, axes[0], strict=True))
-    for (name, history), colour in zip(histories.items(), cycle(COLOURS)):
-        for column, ax in axes.items():
+    for column, ax in zip(panels, axes[0], strict=True):
+        for (name, history), colour in zip(histories.items(), cycle(COLOURS)):
             points = history.reindex(columns=["epoch", column]).dropna()
             ax.plot(points.epoch, points[column], ".-", color=colour, label=name, markersize=4)
-    for column, ax in axes.items():
         ax.set(title=PANELS[column], xlabel="epoch")
         ax.locator_params(axis="both" if column == "n_categories" else "x", integer=True, min_n_ticks=1)
         if column in ("all", "old", "new"):

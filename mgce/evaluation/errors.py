@@ -1,5 +1,6 @@
 """Error analysis, the numbers: a run's categories, or any program's clusters, beside the true classes."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,13 +15,15 @@ from mgce.data.dataset import Dataset
 from mgce.data.images import ImageLike
 from mgce.data.tables import Table
 from mgce.evaluation.hierarchy import agreement, concepts_by_expert, outliers_apart
-from mgce.evaluation.inputs import Folder, find_levels, find_pictures, pictures_of_run
+from mgce.evaluation.inputs import find_levels, find_pictures, pictures_of_run
 from mgce.evaluation.truth import Truth, run_beside_truth, table_beside_truth
 from mgce.metrics import fraction, matched
 from mgce.runs.caption import describe_setting
 from mgce.runs.folder import Run
+from mgce.runs.places import Place
 
 OUTCOMES = ["right", "merged", "split", "stray", "outlier"]
+NOT_SCORED = ["labelled", "unreadable"]
 TAKEN_FOR = ["own class", "other known class", "new category", "no category"]
 
 
@@ -81,7 +84,7 @@ def evaluate_run(
     truth: Truth = None,
     *,
     images: Sequence[ImageLike] = (),
-    data: Folder | None = None,
+    data: Place | None = None,
     hierarchy: Table | None = None,
 ) -> Evaluation:
     """`images` are the run's, if they are in memory. `evaluate` describes the other arguments."""
@@ -98,7 +101,7 @@ def evaluate_run(
     )
 
 
-def evaluate_table(predictions: Table, truth: Truth, *, data: Folder | None = None) -> Evaluation:
+def evaluate_table(predictions: Table, truth: Truth, *, data: Place | None = None) -> Evaluation:
     """Any program's clusters, exactly as they stand: none is merged, dropped or named."""
     training, held_out, known = table_beside_truth(predictions, truth)
     found = _evaluate(training, held_out, known, len(set(training.category) - {""}))
@@ -111,14 +114,14 @@ def _called(table: Truth, content: str) -> str:
     """For a caption, which names no folder."""
     if isinstance(table, Dataset):
         return table.name
-    return Path(table).name if isinstance(table, Folder) else f"a table of {content}"
+    return Path(table).name if isinstance(table, Place) else f"a table of {content}"
 
 
 def _evaluate(training: pd.DataFrame, held_out: pd.DataFrame | None, known: list[str], n_categories: int) -> Evaluation:
     """Both tables have the columns path, category, status and label."""
-    table = outcomes(training, known)
-    if table.empty:
+    if not _is_scored(training).any():
         raise ValueError("the truth names no image that was left unlabelled, so there is nothing to score")
+    table = outcomes(training, known)
     per_class, (merged, split) = _per_class(table), _merged_and_split(table)
     clusters = outliers_apart(_numbered(table.category))
     scores: dict[str, Any] = _accuracy(table)
@@ -145,7 +148,7 @@ def _evaluate(training: pd.DataFrame, held_out: pd.DataFrame | None, known: list
 
 
 def _is_scored(assignments: pd.DataFrame) -> pd.Series:
-    return ~assignments.status.isin(["labelled", "unreadable"]) & assignments.label.notna()
+    return ~assignments.status.isin(NOT_SCORED) & assignments.label.notna()
 
 
 def _numbered(categories: pd.Series) -> np.ndarray:
@@ -158,6 +161,9 @@ def outcomes(assignments: pd.DataFrame, known: list[str]) -> pd.DataFrame:
 
     An image is right if the Hungarian matching pairs its category with its class, as in the All accuracy.
     """
+    if len(lacking := assignments.path[~assignments.status.isin(NOT_SCORED) & assignments.label.isna()]):
+        problem = f"{len(lacking):,} unlabelled images have no true class and are not scored, first {lacking.iloc[0]}"
+        warnings.warn(problem, stacklevel=1)
     table = assignments[_is_scored(assignments)].reset_index(drop=True)
     clusters, old = _numbered(table.category), table.label.isin(known)
     pairs = table[["category", "label"]].merge(_pairs(table), how="left")

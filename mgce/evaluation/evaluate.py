@@ -1,7 +1,6 @@
 """`mgce evaluate`: the error analysis of a run or of a table of clusters, as a folder of tables and plots."""
 
 import json
-import os
 import warnings
 from dataclasses import replace
 from pathlib import Path
@@ -11,10 +10,11 @@ import pandas as pd
 from mgce.data.tables import Table
 from mgce.evaluation.errors import Evaluation, evaluate_run, evaluate_table
 from mgce.evaluation.hierarchy_plots import plot_hierarchy, plot_tree
-from mgce.evaluation.inputs import Folder, RunLike, open_run
+from mgce.evaluation.inputs import RunLike, open_run
 from mgce.evaluation.output import clear_folder, write_all
 from mgce.evaluation.plots import MISTAKES, plot_classes, plot_confusion, plot_mistakes, plot_old_and_new
 from mgce.evaluation.truth import Truth
+from mgce.runs.places import Place
 from mgce.runs.rounds import history, number_of
 from mgce.viz.style import Plot
 
@@ -26,9 +26,9 @@ PLOTS = ("per_class", "confusion", "old_and_new", "hierarchy", "tree", *(f"mista
 def evaluate(
     run: "RunLike | Table",
     truth: Truth = None,
-    out: Folder | None = None,
+    out: Place | None = None,
     *,
-    data: Folder | None = None,
+    data: Place | None = None,
     hierarchy: Table | None = None,
 ) -> Evaluation:
     """What a run, or any program, got right and wrong.
@@ -41,7 +41,7 @@ def evaluate(
         data: the folder of the images if they have moved, or the one that holds the benchmark.
         hierarchy: a table with the column class, and one for each coarser level. Some benchmarks have their own.
     """
-    if isinstance(run, pd.DataFrame) or (isinstance(run, str | os.PathLike) and Path(run).expanduser().is_file()):
+    if isinstance(run, pd.DataFrame) or (isinstance(run, Place) and Path(run).expanduser().is_file()):
         if hierarchy is not None:
             raise ValueError("a hierarchy is held against a run's experts, and a table of clusters has none")
         evaluation = evaluate_table(run, truth, data=data)

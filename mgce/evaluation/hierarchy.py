@@ -27,13 +27,10 @@ def agreement(concepts: dict[str, np.ndarray], levels: pd.DataFrame) -> pd.DataF
     """
     groups = {level: pd.factorize(levels[level])[0] for level in levels}
     n_epochs, rows = len(next(iter(concepts.values()))), []
-    with bar("comparing concepts with levels", n_epochs, True, delay=3, unit="epoch") as progress:
-        for epoch in range(n_epochs):
-            for expert, own in concepts.items():
-                clusters = outliers_apart(own[epoch])
-                for level, truth in groups.items():
-                    rows.append((epoch, expert, level, adjusted_mutual_info_score(truth, clusters)))
-            progress.update()
+    for epoch in bar("comparing concepts with levels", n_epochs, True, iterable=range(n_epochs), delay=3, unit="epoch"):
+        for expert, own in concepts.items():
+            for level, truth in groups.items():
+                rows.append((epoch, expert, level, adjusted_mutual_info_score(truth, outliers_apart(own[epoch]))))
     return pd.DataFrame(rows, columns=["epoch", "expert", "level", "ami"])
 
 

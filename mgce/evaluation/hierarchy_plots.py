@@ -47,19 +47,14 @@ def plot_tree(evaluation: Evaluation, label: str | None = None, roots: int = 4) 
 
     figure, ax = canvas(1.2 + 0.5 * max(len(leaves), 1))
     _draw_images(ax, evaluation, images, leaves)
-    row_of: dict[tuple, int] = {}  # a node is its concept for each expert down to its own, and stands by its first leaf
-    for row, leaf in enumerate(leaves.itertuples(index=False, name=None)):
-        for depth in range(len(experts)):
-            row_of.setdefault(leaf[: depth + 1], row)
     for depth, expert in enumerate(experts):
         x = STEP * (depth - len(experts)) - 0.5
         ax.text(x, -0.7, expert, color=EXPERTS.get(expert, INK), weight="bold")
-        for node, members in images.groupby(experts[: depth + 1]):
-            if (own := row_of.get(node)) is None:
-                continue
-            ax.text(x, own, _contents(members.label.map(short)), fontsize=7.5, va="center")
+        # A node is its concept for each expert down to its own, and stands in the row of its first leaf.
+        for own, node in leaves[experts[: depth + 1]].drop_duplicates().iterrows():
+            ax.text(x, own, _contents(_within(images, node).label.map(short)), fontsize=7.5, va="center")
             if depth:  # an elbow from the parent's row to this one's
-                parent = row_of[node[:-1]]
+                parent = _within(leaves, node.iloc[:-1]).index[0]
                 ax.plot([x - 0.9, x - 0.5, x - 0.5, x - 0.1], [parent, parent, own, own], color=GREY, linewidth=0.8)
             else:
                 ax.axhline(own - 0.5, color=FAINT, linewidth=0.8)
@@ -79,7 +74,11 @@ def _leaves(images: pd.DataFrame, experts: list[str], label: str | None, roots: 
     leaves = sizes[sizes >= min(SMALLEST_LEAF, sizes.max())].index.to_frame(index=False)
     root = experts[0]
     chosen = (leaves if label is None else counted)[root].value_counts().index[:roots]
-    return leaves[leaves[root].isin(chosen)].groupby(root).head(LEAVES_PER_ROOT).sort_values(experts)
+    return leaves[leaves[root].isin(chosen)].groupby(root).head(LEAVES_PER_ROOT).sort_values(experts, ignore_index=True)
+
+
+def _within(rows: pd.DataFrame, node: pd.Series) -> pd.DataFrame:
+    return rows[(rows[node.index] == node).all(axis=1)]
 
 
 def _draw_images(ax: Axes, evaluation: Evaluation, images: pd.DataFrame, leaves: pd.DataFrame) -> None:
@@ -89,7 +88,7 @@ def _draw_images(ax: Axes, evaluation: Evaluation, images: pd.DataFrame, leaves:
     colours: list[str] = []
     class_numbers: dict[str, int] = {}  # in the order in which they are drawn
     for _, leaf in leaves.iterrows():
-        members = images[(images[leaves.columns] == leaf).all(axis=1)]
+        members = _within(images, leaf)
         count = min(COLUMNS, len(members))
         shown = members.iloc[[int((i + 0.5) * len(members) / count) for i in range(count)]]  # evenly spaced
         pictures += [evaluation.pictures[path] for path in shown.path]

@@ -1,6 +1,5 @@
 """What an analysis opens: a run, the hierarchy of its classes, and its images."""
 
-import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
@@ -15,20 +14,19 @@ from mgce.data.images import ImageLike
 from mgce.data.tables import Table
 from mgce.machine.progress import say
 from mgce.runs.folder import Run
-from mgce.runs.places import Photographs, shown
+from mgce.runs.places import Photographs, Place, shown
 from mgce.runs.rounds import history, number_of
 
 if TYPE_CHECKING:
     from mgce.model import MGCE
 
-Folder: TypeAlias = str | os.PathLike
-RunLike: TypeAlias = "MGCE | Folder"
+RunLike: TypeAlias = "MGCE | Place"
 
 
 def open_run(run: RunLike) -> tuple[Run, Sequence[ImageLike]]:
     """The finished run, and its images if a model holds them. Of a collection, it is the very round that is given."""
     images: Sequence[ImageLike] = ()
-    if not isinstance(run, str | os.PathLike):
+    if not isinstance(run, Place):
         finished, images = run.run_, run._images
     elif (folder := Path(run).expanduser()).exists():
         finished = Run.read(folder)
@@ -44,15 +42,13 @@ def open_run(run: RunLike) -> tuple[Run, Sequence[ImageLike]]:
 def find_levels(run: Run, labels: pd.Series, hierarchy: Table | None) -> pd.DataFrame:
     """A row per label: the class, and its group at each coarser level of `hierarchy` or of the benchmark's own."""
     classes = sorted(set(labels))
-    if hierarchy is not None:
-        table: pd.DataFrame | None = read_hierarchy(hierarchy, classes)
-    else:
-        table = hierarchy_of(run.manifest.get("preset"), classes)
+    preset = run.manifest.get("preset")
+    table = hierarchy_of(preset, classes) if hierarchy is None else read_hierarchy(hierarchy, classes)
     levels = labels.to_frame("class")
     return levels if table is None else levels.merge(table, how="left", on="class")
 
 
-def pictures_of_run(run: Run, images: Sequence[ImageLike], data: Folder | None) -> dict[str, ImageLike]:
+def pictures_of_run(run: Run, images: Sequence[ImageLike], data: Place | None) -> dict[str, ImageLike]:
     """By path, the run's images that are at hand."""
     if run.manifest["input"] != "images":
         return {}
@@ -67,7 +63,7 @@ def pictures_of_run(run: Run, images: Sequence[ImageLike], data: Folder | None) 
     return {path: file for path, file in zip(run.assignments.path, photographs.files, strict=True) if file.is_file()}
 
 
-def find_pictures(paths: Iterable[str], dataset: Dataset | None, data: Folder | None) -> dict[str, ImageLike]:
+def find_pictures(paths: Iterable[str], dataset: Dataset | None, data: Place | None) -> dict[str, ImageLike]:
     """By path, the images that `dataset` has, and those that lie in the folder `data`."""
     folder = _folder(data or ".")
     files: dict[str, ImageLike] = {path: folder / path for path in paths if (folder / path).is_file()}
@@ -76,13 +72,13 @@ def find_pictures(paths: Iterable[str], dataset: Dataset | None, data: Folder | 
     return files
 
 
-def _folder(data: Folder) -> Path:
+def _folder(data: Place) -> Path:
     if not (folder := Path(data).expanduser()).is_dir():
         raise NotADirectoryError(f"there is no folder at {data}")
     return folder
 
 
-def benchmark_of(run: Run, data: Folder | None) -> Dataset | None:
+def benchmark_of(run: Run, data: Place | None) -> Dataset | None:
     """The benchmark that the run was made on, if it is at hand."""
     name = run.manifest.get("preset")
     if name in EMBEDDED:

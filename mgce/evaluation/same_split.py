@@ -19,7 +19,6 @@ _SAID = {"labelled": "labelled", "is_old": "of a known class", "held_out": "held
 def under_one_split(images: pd.DataFrame, predictions: Table, rows: pd.DataFrame) -> pd.DataFrame:
     """The truth's `images`, or a refusal. A truth that is no split takes the flags that the predictions' rows show."""
     stated = {flag for flag in FLAGS if images.labelled.any() or images[flag].any()}
-    images = images.copy()
     for flag, by_row in _flags_shown(predictions, rows, rows.image.map(images.label)):
         theirs = by_row.set_axis(rows.image[by_row.index])
         differing = theirs.index[theirs != images[flag][theirs.index]]

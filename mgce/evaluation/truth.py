@@ -15,20 +15,21 @@ import pandas as pd
 from mgce.data.benchmarks import BENCHMARKS
 from mgce.data.collection import one_each
 from mgce.data.dataset import Dataset
-from mgce.data.labels import as_whole_number, labels_of_images, spelt_alike, warn_of_twins
+from mgce.data.labels import as_whole_number, labels_of_images, warn_of_twins
 from mgce.data.matching import read_image_table
-from mgce.data.names import NO_LABEL, as_names, warn_of_placeholders
+from mgce.data.names import NO_LABEL, as_names, spelt_alike, warn_of_placeholders
 from mgce.data.split_file import HELD_OUT_COLUMNS, read_flags, read_held_out, split_table
-from mgce.data.tables import Table, name_of, read_table
-from mgce.evaluation.inputs import Folder, benchmark_of
+from mgce.data.tables import Table, name_of, read_table, refuse_rows
+from mgce.evaluation.inputs import benchmark_of
 from mgce.evaluation.same_split import SPLIT_COLUMNS, under_one_split
 from mgce.metrics import clustering_accuracy
 from mgce.runs.folder import Run
+from mgce.runs.places import Place
 
 Truth: TypeAlias = Table | Dataset | Iterable[Any] | None
 
 
-def run_beside_truth(run: Run, truth: Truth, data: Folder | None) -> tuple[pd.DataFrame, pd.DataFrame | None]:
+def run_beside_truth(run: Run, truth: Truth, data: Place | None) -> tuple[pd.DataFrame, pd.DataFrame | None]:
     """A held-out image that `truth` does not name keeps the class that the run stored."""
     paths = list(run.assignments.path)
     held_out = run.held_out
@@ -47,7 +48,7 @@ def run_beside_truth(run: Run, truth: Truth, data: Folder | None) -> tuple[pd.Da
         given = zip(labels[len(paths) :], held_out.label, strict=True)
         held_out = held_out.assign(label=[new or stored for new, stored in given])
     training = run.assignments.assign(label=labels[: len(paths)])
-    _warn_of_gaps(training, known)
+    _warn_of_other_names(training, known)
     return training, held_out
 
 
@@ -56,8 +57,7 @@ def table_beside_truth(predictions: Table, truth: Truth) -> tuple[pd.DataFrame, 
     images = _read_truth(truth)
     rows = read_image_table(predictions, None, list(images.path), ["category"], ["status"], others=SPLIT_COLUMNS)
     rows = rows.drop_duplicates(["image", "category"])
-    if len(again := rows.path[rows.image.duplicated()]):
-        raise ValueError(f"{name_of(predictions)}, row {again.index[0]}: {again.iloc[0]} is in another cluster already")
+    refuse_rows(predictions, rows.path, rows.image.duplicated(), "is in another cluster already")
     images = under_one_split(images, predictions, rows)
     rows = rows.set_index("image").reindex(images.index)
 
@@ -75,7 +75,6 @@ def table_beside_truth(predictions: Table, truth: Truth) -> tuple[pd.DataFrame, 
     if not images.labelled.any():
         also = "" if known else " and no class counts as old"
         warnings.warn(f"the truth marks no image as labelled, so every image is scored{also}", stacklevel=1)
-    _warn_of_unscored(images.path[images.label.isna() & ~images.labelled])
 
     names = ["" if NO_LABEL.fullmatch(name) else name for name in rows.category.fillna("")[images.index]]
     if not any(names):
@@ -102,8 +101,7 @@ def _read_truth(truth: Truth) -> pd.DataFrame:
     if "truth" not in rows and "label" not in rows:
         raise ValueError(f"{name_of(table)} needs a column truth, or label, with each image's true class")
     rows = rows if "truth" in rows else rows.rename(columns={"label": "truth"})
-    if len(again := rows.path[rows.path.duplicated()]):
-        raise ValueError(f"{name_of(table)}, row {again.index[0]}: {again.iloc[0]!r} has a row already")
+    refuse_rows(table, rows.path, rows.path.duplicated(), "has a row already")
     held_out = read_held_out(table, rows)
     rows = rows.reindex(columns=["path", "truth", "label", "is_old"], fill_value="")
     classes = spelt_alike([name or None for name in rows.truth])
@@ -113,22 +111,10 @@ def _read_truth(truth: Truth) -> pd.DataFrame:
     return images.assign(is_old=is_old, held_out=held_out).reset_index(drop=True)
 
 
-def _warn_of_unscored(paths: pd.Series) -> None:
-    if len(paths):
-        warnings.warn(
-            f"{len(paths):,} unlabelled images have no true class and are not scored, first {paths.iloc[0]}",
-            stacklevel=1,
-        )
-
-
-def _warn_of_gaps(table: pd.DataFrame, known: list[str]) -> None:
-    named = table.label.notna()
-    labelled = table.status == "labelled"
-    if not (named & ~labelled).any():  # there is nothing to score, which is an error
-        return
-    _warn_of_unscored(table.path[~named & ~labelled & (table.status != "unreadable")])
-    warn_of_twins([*known, *table.label[named]])
-    if len(other := table[named & labelled & (table.label != table.category)]):
+def _warn_of_other_names(table: pd.DataFrame, known: list[str]) -> None:
+    named = table[table.label.notna()]
+    warn_of_twins([*known, *named.label])
+    if len(other := named[(named.status == "labelled") & (named.label != named.category)]):
         first = other.iloc[0]
         warnings.warn(
             f"{len(other):,} labelled images have another class in the truth, first {first.path} ({first.label!r}, "
@@ -139,28 +125,21 @@ def _warn_of_gaps(table: pd.DataFrame, known: list[str]) -> None:
         warnings.warn(f"the truth has none of the run's known classes, such as {known[0]!r}: all are new", stacklevel=1)
 
 
-def _truth_of_first_release(run: Run, data: Folder | None) -> list[str]:
+def _truth_of_first_release(run: Run, data: Place | None) -> list[str]:
     """Its runs hold no true classes. The benchmark has them, or each image's folder, if they give the run's score."""
-    paths = run.assignments.path
-    candidates = [paths.map(lambda path: Path(path).parent.name)]
+    table = run.assignments
     if benchmark := benchmark_of(run, data):
-        candidates.insert(0, paths.map(split_table(benchmark).set_index("path").truth))
-    for labels in candidates:
-        if _gives_the_runs_score(run, labels):
+        labels = table.path.map(split_table(benchmark).set_index("path").truth)
+    else:
+        labels = table.path.map(lambda path: Path(path).parent.name)
+    hidden = table.status.isin(["known", "new", "outlier"])
+    fits = labels.notna().all() and (labels == table.category)[table.status == "labelled"].all()
+    if fits and "all" in run.metrics and labels.nunique() == run.metrics["n_classes"]:
+        score = clustering_accuracy(labels[hidden], table.category[hidden]).all
+        if abs(score - run.metrics["all"]) < 1e-9:
             return list(labels)
     name = run.manifest.get("preset")
     other = f", or --data, the folder that holds {BENCHMARKS[name].folder}/" if name in BENCHMARKS else ""
     raise ValueError(
         f"this run does not hold its images' true classes: give --truth, a table with the columns path and label{other}"
     )
-
-
-def _gives_the_runs_score(run: Run, labels: pd.Series) -> bool:
-    table = run.assignments
-    labelled = table.status == "labelled"
-    hidden = table.status.isin(["known", "new", "outlier"])
-    if "all" not in run.metrics or labels.isna().any() or (labels != table.category)[labelled].any():
-        return False
-    clusters = pd.Index(run.names["known"] + run.names["new"]).get_indexer(table.category[hidden])
-    found = clustering_accuracy(labels[hidden].to_numpy(str), clusters).all
-    return labels.nunique() == run.metrics["n_classes"] and abs(found - run.metrics["all"]) < 1e-9

@@ -40,7 +40,7 @@ def test_a_dataframe_is_read_as_its_file_is():
     ("text", "message"),
     [
         (CLEAN.replace("wren,", "owl,"), "lacks 1 of the 2 classes: 'wren'"),
-        (CLEAN + "wren,Troglodytes,tits\n", "row 6: an earlier row puts 'wren' in another group"),
+        (CLEAN + "wren,Troglodytes,tits\n", "row 6: 'wren' is in another group in an earlier row"),
         (CLEAN.replace("Pica", ""), "row 3: '007' has no genus"),
         ("class\nwren\n007\n", "needs a column for each coarser level"),
         ("wren,wrens\n", r"needs a header row .*\(class\)"),

@@ -87,7 +87,7 @@ def test_a_dataset_is_a_truth_and_brings_its_images():
     [
         (THEIRS[:-2], SPLIT, "lacks 2 of the images to score, first 6.jpg"),
         (THEIRS.replace("0.jpg", "8.jpg"), SPLIT, "lacks 1 of the images to score, first 9.jpg"),
-        (THEIRS.replace("0.jpg", "1.jpg"), SPLIT, "row 3: 1.jpg is in another cluster"),
+        (THEIRS.replace("0.jpg", "1.jpg"), SPLIT, "row 3: '1.jpg' is in another cluster"),
         (THEIRS.replace("0.jpg", "moon.jpg"), SPLIT, "row 2: 'moon.jpg' is no image"),
         (THEIRS.assign(category=""), SPLIT, "puts no image in a category"),
         (THEIRS[["path"]], SPLIT, "path and category"),
