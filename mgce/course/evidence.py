@@ -47,7 +47,8 @@ class Evidence:
                 raise ValueError("train needs a folder for its runs: give one as results")
             budget = {name: given[name] for name in BUDGET if given[name] is not None} | given["settings"]
             dataset, data = (given[name] and os.fspath(as_typed(given[name])) for name in ("dataset", "data"))
-            studies = [name.strip() for name in given["studies"].split(",")]
+            names = given["studies"]
+            studies = [name.strip() for name in names.split(",")] if isinstance(names, str) else names
             reproduce(studies, [dataset], data, out=results, seeds=given["seeds"], **setting, **budget)
         return cls(None, results, setting["laptop"])
 
