@@ -14,10 +14,8 @@ from mgce.curate.source import Source
 from mgce.data.collection import Collection
 from mgce.data.dataset import Dataset
 from mgce.data.images import read_image
-from mgce.runs.folder import read_manifest, run_name, weights_fingerprints, write_whole
+from mgce.runs.folder import run_name, weights_fingerprints, write_whole
 from mgce.runs.inputs import Inputs
-from mgce.runs.review_journal import JOURNAL
-from mgce.runs.rounds import ROUND, history
 
 CLASSES, IMAGES, LABELS = 5, 60, 10  # known classes and as many new ones; images of each; labels of a known one
 
@@ -42,17 +40,6 @@ def practice_folder(data: Dataset, home: Path) -> tuple[Path, dict[str, str]]:
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             write_whole(folder / path, partial(read_image(data.images[row]).save, format="PNG"))
     return folder, truth
-
-
-def run_in_review(home: Path, folder: Path) -> Path | None:
-    """The first round of the review of `folder`, if one has begun under `home`."""
-    signs = [*home.glob(f"*/{JOURNAL}"), *home.glob(f"*/{ROUND}")]
-    for file in sorted(signs, key=lambda file: file.stat().st_mtime, reverse=True):
-        source = (read_manifest(file.parent) or {}).get("source")
-        if source and Path(source).resolve() == folder.resolve():
-            first, *_ = history(file.parent.resolve()).values()
-            return first
-    return None
 
 
 def run_folder(home: Path, folder: Path, labels: str | Path | None, settings: dict[str, Any]) -> Path:
