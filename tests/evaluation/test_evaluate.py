@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -7,6 +8,7 @@ import pytest
 from PIL import Image
 
 from mgce import MGCE, load_dataset
+from mgce.evaluation.errors import evaluate_run
 from mgce.evaluation.evaluate import evaluate
 from mgce.evaluation.plots import plot_confusion, plot_mistakes
 from mgce.viz.style import Plot
@@ -79,3 +81,16 @@ def test_a_benchmarks_run_needs_no_table_even_as_the_first_release_stored_it(tin
     assert len(found.pictures) == 2000
     np.savez(tmp_path / "trace.npz", **{name: array for name, array in model.trace_.items() if name != "truth"})
     assert evaluate(tmp_path).scores == found.scores
+
+
+def test_a_run_of_the_first_release_takes_its_folders_as_classes_only_if_they_give_its_score(fitted, photos):
+    run = fitted[0].run_
+    trace = {name: array for name, array in run.trace.items() if name != "truth"}
+
+    def in_folders(classes):
+        paths = [f"{name}/{i}.png" for i, name in enumerate(classes)]
+        return replace(run, trace=trace, assignments=run.assignments.assign(path=paths))
+
+    assert evaluate_run(in_folders(photos[2]))["all"] == run.metrics["all"]
+    with pytest.raises(ValueError, match="give --truth"):
+        evaluate_run(in_folders([*photos[2][:-5], *["red"] * 5]))
