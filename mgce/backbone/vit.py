@@ -72,7 +72,7 @@ class LastBlock(nn.Module):
     def __init__(self, block: Block, norm: nn.Module, earlier: Iterable[nn.Module] = ()) -> None:
         super().__init__()
         self.block, self.norm = block, norm.requires_grad_(False)
-        self.earlier = nn.Sequential(*earlier)
+        self.earlier: Any = nn.Sequential(*earlier)
 
     def forward(self, tokens: Tokens) -> Tensor:
         """-> z [B, D]"""

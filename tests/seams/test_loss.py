@@ -89,7 +89,7 @@ def test_a_files_run_is_found_again_refused_after_an_edit_and_loaded_without_the
     file, out = tmp_path / "my.py", tmp_path / "run"
     file.write_text(FILE.format(weight=1))
     model = MGCE(**tiny, extra_loss=f"{file}:loss").fit(*photos[:2], out=out)
-    assert "extra_loss my.py:loss" in model.summary()
+    assert "extra_loss=my.py:loss" in model.summary()
 
     (moved := tmp_path / "elsewhere").mkdir()
     again = MGCE(**tiny, extra_loss=f"{shutil.copy(file, moved)}:loss").fit(*photos[:2], out=out)
