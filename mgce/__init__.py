@@ -5,7 +5,7 @@ docs/api.md lists the public interface, and runs/fit.py shows a whole run on one
 
 import lazy_loader
 
-from mgce.machine.versions import library_versions
+from mgce.machine.devices import library_versions
 
 __version__ = library_versions(("mgce",)).get("mgce", "not installed")
 

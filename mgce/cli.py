@@ -13,7 +13,7 @@ import mgce
 from mgce.bank.store import clear_cache, store_sizes
 from mgce.config import FIELDS, PRESETS
 from mgce.data.split_options import SPLIT_OPTIONS
-from mgce.machine.cache import cache_dir
+from mgce.machine.disk import cache_dir
 from mgce.machine.progress import size_text
 from mgce.seams.files import own_traceback
 from mgce.studies.catalogue import STUDIES
@@ -193,7 +193,7 @@ def run_train(
     print(images, flush=True)
     print(model.fit_dataset(images, out).summary())
     if picture:
-        from mgce.course.demo import save_picture
+        from mgce.course.plots.found import save_picture
 
         print(f"See what it found in {save_picture(images, model.run_, out)}")
     if out:

@@ -11,13 +11,13 @@ from sklearn.exceptions import NotFittedError
 
 from mgce.cluster.neighbours import unit
 from mgce.config import Config, as_settings, resolve, revise
-from mgce.data.collection import Collection
+from mgce.data.collection import Collection, check_vectors
 from mgce.data.dataset import Dataset
 from mgce.data.images import ImageLike
 from mgce.data.tables import Table
-from mgce.data.vectors import check_vectors
 from mgce.evaluation.errors import Evaluation, Truth, evaluate_run
 from mgce.network import Network
+from mgce.runs.caption import summarise
 from mgce.runs.fit import fit, fit_vectors
 from mgce.runs.fitted import Fitted
 from mgce.runs.folder import REPORT, Run, claim, is_finished
@@ -26,7 +26,6 @@ from mgce.runs.key import MACHINE, run_settings
 from mgce.runs.new_images import place_all
 from mgce.runs.places import Photographs, Place
 from mgce.runs.rounds import Round, find_round
-from mgce.runs.summary import summarise
 
 OnEpoch = Callable[[dict[str, Any]], object]
 

@@ -14,8 +14,7 @@ import torch.nn.functional as F
 from mgce import MGCE, Config, SemiInfomap, losses
 from mgce.backbone.weights import load_vit
 from mgce.cluster.neighbours import unit
-from mgce.data.crops import read_views
-from mgce.data.images import digest
+from mgce.data.images import digest, read_views
 from mgce.experts import find_concepts
 from mgce.inference import find_categories
 from mgce.network import Network

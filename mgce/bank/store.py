@@ -17,8 +17,7 @@ from contextlib import ExitStack
 import numpy as np
 from filelock import AcquireReturnProxy, Timeout
 
-from mgce.machine.cache import cache_dir
-from mgce.machine.locks import file_size, lock
+from mgce.machine.disk import cache_dir, file_size, lock
 from mgce.machine.progress import size_text
 
 Key = tuple[bytes, int]  # an image's digest and a view

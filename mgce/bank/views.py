@@ -13,15 +13,17 @@ import torch
 from torch import Tensor
 
 from mgce.backbone.vit import Tokens, Trunk
-from mgce.bank import card
 from mgce.bank.encode import encode, n_threads, prefetch
 from mgce.bank.fill import fill_store, n_views_of, read_crops, store_of, try_views
+from mgce.bank.store import Store
 from mgce.config import Config
 from mgce.data.images import ImageLike
 from mgce.machine.memory import fits
 from mgce.machine.progress import say, size_text
 
 Request = tuple[np.ndarray, np.ndarray]  # images [B] and their views [B]
+PIECE = 160  # rows. A ViT-B's are then just under 64 MiB, and pinned memory comes in powers of two
+READERS = 8  # threads, since one cannot keep a fast disk busy
 
 
 class Bank:
@@ -44,7 +46,7 @@ class Bank:
         if self.device != "cpu":
             on_disk = np.unique(self.rows)
             if fits(size := self.store.nbytes(len(on_disk)), self.device):
-                self.on_card = card.load(self.store, on_disk, self.device)
+                self.on_card = load_to_card(self.store, on_disk, self.device)
                 self.rows = np.searchsorted(on_disk, self.rows)  # their places on the card
             else:
                 slow = "does not fit on the GPU, so it is read from disk: fewer --views are faster"
@@ -68,7 +70,7 @@ class Bank:
             yield Tokens(tokens, rows, cls[rows])
 
     def _from_disk_to_card(self, batches: Iterable[np.ndarray]) -> Iterator[Tokens]:
-        for pinned in prefetch(lambda rows: card.read_pinned(self.store, rows), batches, threads=4, ahead=4):
+        for pinned in prefetch(lambda rows: read_pinned(self.store, rows), batches, threads=4, ahead=4):
             tokens, cls = (part.to(self.device, non_blocking=True) for part in pinned)
             yield Tokens(tokens, torch.arange(len(cls), device=self.device), cls)
 
@@ -117,3 +119,28 @@ class FreshCrops:
 
 
 Views = Bank | FreshCrops
+
+
+def allocate(store: Store, n_rows: int, device: str, pinned: bool = False) -> tuple[Tensor, Tensor]:
+    """Room for tokens [n_rows, T, D] and CLS tokens [n_rows, D]."""
+    tokens = torch.empty(n_rows, *store.shape, dtype=torch.bfloat16, device=device, pin_memory=pinned)
+    cls = torch.empty(n_rows, store.shape[1], dtype=torch.float32, device=device, pin_memory=pinned)
+    return tokens, cls
+
+
+def read_pinned(store: Store, rows: np.ndarray) -> tuple[Tensor, Tensor]:
+    tokens, cls = allocate(store, len(rows), "cpu", pinned=True)
+    store.read("tokens", rows, tokens.view(torch.int16).numpy())  # numpy has no bfloat16
+    store.read("cls", rows, cls.numpy())
+    return tokens, cls
+
+
+def load_to_card(store: Store, rows: np.ndarray, device: str) -> tuple[Tensor, Tensor]:
+    """These rows of the store, in this order, on the card."""
+    tokens, cls = allocate(store, len(rows), device)
+    places = [slice(start, start + PIECE) for start in range(0, len(rows), PIECE)]
+    pieces = prefetch(lambda place: read_pinned(store, rows[place]), places, READERS, ahead=READERS)
+    for place, (some_tokens, some_cls) in zip(places, pieces, strict=True):
+        tokens[place].copy_(some_tokens, non_blocking=True)
+        cls[place].copy_(some_cls, non_blocking=True)
+    return tokens, cls

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from mgce.data.words import listed
+from mgce.data.names import listed
 from mgce.machine.devices import NO_FAISS
 
 FAISS_GPU_MAX_K = 2048

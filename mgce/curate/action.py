@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mgce.data.words import counted, listed
+from mgce.data.names import counted, listed
 from mgce.runs.review_decisions import LOOKED_AT, Decisions
 from mgce.runs.review_journal import Entry
 

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from pathvalidate import sanitize_filename
 
+from mgce.data.names import as_text, counted, listed
 from mgce.data.tables import write_table
-from mgce.data.words import as_text, counted, listed
 from mgce.runs.folder import write_whole
 from mgce.runs.places import Photographs, Place
 from mgce.runs.rounds import Round, find_round

@@ -16,7 +16,7 @@ from scipy.special import expit
 
 from mgce.cluster.neighbours import normalise
 from mgce.curate.likeness import Likeness
-from mgce.data.words import counted
+from mgce.data.names import counted
 
 CHOICES = 4  # categories offered
 SAMPLE, FORKS, STRAYS = 96, 6, 3  # of a category: the images that make its tree, the forks and the strays asked about

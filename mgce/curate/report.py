@@ -22,13 +22,13 @@ from mgce.bank.encode import prefetch
 from mgce.curate import findings
 from mgce.curate.trust import verdict
 from mgce.data.images import ImageLike
-from mgce.data.words import as_text
+from mgce.data.names import as_text
 from mgce.runs.caption import describe_setting
 from mgce.runs.folder import REPORT, TRUST, Run, write_whole
 from mgce.runs.rounds import number_of
 from mgce.viz.maps import tsne_map
+from mgce.viz.sheets import thumbnail
 from mgce.viz.style import NEW, OLD
-from mgce.viz.thumbnails import thumbnail
 
 SIDE = 112  # pixels of a thumbnail
 THUMBNAILS, THUMBNAIL_BYTES = 3000, 18_000_000  # the most on the page

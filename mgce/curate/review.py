@@ -17,8 +17,7 @@ from mgce.curate.action import Action
 from mgce.curate.export import write_folders, write_labels
 from mgce.curate.likeness import Likeness
 from mgce.curate.questions import Question, Questions
-from mgce.data.names import NO_LABEL
-from mgce.data.words import counted, listed, spelt_as
+from mgce.data.names import NO_LABEL, counted, listed, spelt_as
 from mgce.machine.progress import say
 from mgce.runs.places import Photographs, Place
 from mgce.runs.review_decisions import Decisions

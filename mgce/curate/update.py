@@ -15,7 +15,7 @@ from mgce.config import Config, resolve, revise
 from mgce.curate.binding import bind, choose_anchors, labels_to_fit
 from mgce.curate.likeness import Likeness
 from mgce.curate.today import Today
-from mgce.data.words import counted, listed
+from mgce.data.names import counted, listed
 from mgce.machine.progress import say
 from mgce.model import MGCE
 from mgce.runs.folder import Run, is_finished

@@ -20,12 +20,12 @@ import traitlets
 from mgce.curate.questions import Question
 from mgce.curate.review import Review
 from mgce.curate.update import UNFINISHED, is_free, update
-from mgce.data.words import as_text, spelt_as
+from mgce.data.names import as_text, spelt_as
 from mgce.machine.progress import WATCHER
 from mgce.runs.folder import REPORT
 from mgce.runs.places import Photographs, Place, shown
 from mgce.runs.rounds import next_round
-from mgce.viz.thumbnails import thumbnail
+from mgce.viz.sheets import thumbnail
 
 THUMBNAIL, ORIGINAL = 224, 2400  # the longer side, in pixels
 LIKE, EXAMPLES = 2000, 4  # images: in "more like this"; of a category on offer

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import pooch
 
-from mgce.machine.cache import cache_dir
-from mgce.machine.locks import lock
+from mgce.machine.disk import cache_dir, lock
 
 SPLITS_URL = (
     "https://raw.githubusercontent.com/sgvaze/generalized-category-discovery/"

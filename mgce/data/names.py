@@ -1,4 +1,4 @@
-"""The names of classes: what means no label, and when two spellings are one name."""
+"""Names and counts: what means no label, when two spellings are one name, and how a message lists them."""
 
 import re
 import warnings
@@ -10,8 +10,6 @@ from unicodedata import is_normalized, normalize
 
 import numpy as np
 import pandas as pd
-
-from mgce.data.words import listed
 
 # In a table or an array of text. pandas writes -1.0 beside gaps, and NumPy makes "nan" of one.
 NO_LABEL = re.compile(r"|[-−]0*1([.,]0*)?([eE]\+?0+)?|nan|(?i:unlabell?ed)")
@@ -103,3 +101,24 @@ def some(names: Iterable[str], most: int = 5) -> str:
 
 def _is_number(text: str) -> bool:
     return bool(re.fullmatch(r"[0-9]+(\.[0-9]*)?", text))
+
+
+def counted(n: int, one: str = "image", many: str = "") -> str:
+    return f"{n:,} {one if n == 1 else many or one + 's'}"
+
+
+def listed(names: Iterable[str], most: int = 3) -> str:
+    names = list(names)
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def as_text(name: str) -> str:
+    """A file's name may hold bytes that are not UTF-8, which Python keeps as surrogates. Read those as Latin-1."""
+    return re.sub("[\udc80-\udcff]", lambda byte: chr(ord(byte[0]) - 0xDC00), name)
+
+
+def spelt_as(name: str, names: Iterable[str]) -> str:
+    """The one of `names` that differs from `name` only in how its accents are stored; or else `name` itself."""
+    composed = normalize("NFC", as_text(name))
+    alike = [other for other in names if normalize("NFC", as_text(other)) == composed]
+    return alike[0] if alike and name not in alike else name

@@ -13,10 +13,9 @@ import torch
 from mgce.bank.store import store_sizes
 from mgce.config import Config, resolve
 from mgce.doctor.trials import Trials
-from mgce.machine.cache import cache_dir
-from mgce.machine.devices import card_faults
+from mgce.machine.devices import LIBRARIES, card_faults, library_versions
+from mgce.machine.disk import cache_dir
 from mgce.machine.progress import size_text
-from mgce.machine.versions import LIBRARIES, library_versions
 
 ALLOWED_ERRORS = {"features": 0.05, "training": 0.1, "clustering": 0}
 

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mgce.data.crops import read_views
-from mgce.data.images import ImageLike
+from mgce.data.images import ImageLike, read_views
 from mgce.runs.caption import describe_setting
 from mgce.viz.style import Plot, canvas, caption, styled
 

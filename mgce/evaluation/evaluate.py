@@ -10,8 +10,7 @@ import pandas as pd
 from mgce.data.tables import Table
 from mgce.evaluation.errors import Evaluation, evaluate_run, evaluate_table
 from mgce.evaluation.hierarchy_plots import plot_hierarchy, plot_tree
-from mgce.evaluation.inputs import RunLike, open_run
-from mgce.evaluation.output import clear_folder, write_all
+from mgce.evaluation.inputs import RunLike, clear_folder, open_run, write_all
 from mgce.evaluation.plots import MISTAKES, plot_classes, plot_confusion, plot_mistakes, plot_old_and_new
 from mgce.evaluation.truth import Truth
 from mgce.runs.places import Place

@@ -1,6 +1,6 @@
-"""What an analysis opens: a run, the hierarchy of its classes, and its images."""
+"""An analysis on disk. It opens a run with its images and hierarchy, and writes a folder of tables and plots."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -11,11 +11,12 @@ from mgce.data.dataset import Dataset
 from mgce.data.embedded import EMBEDDED
 from mgce.data.hierarchy import hierarchy_of, read_hierarchy
 from mgce.data.images import ImageLike
-from mgce.data.tables import Table
+from mgce.data.tables import Table, write_table
 from mgce.machine.progress import say
 from mgce.runs.folder import Run
 from mgce.runs.places import Photographs, Place, shown
 from mgce.runs.rounds import history, number_of
+from mgce.viz.style import Plot
 
 if TYPE_CHECKING:
     from mgce.model import MGCE
@@ -86,3 +87,31 @@ def benchmark_of(run: Run, data: Place | None) -> Dataset | None:
     if name in BENCHMARKS and data and not (Path(data).expanduser() / run.assignments.path[0]).is_file():
         return load_dataset(name, data, download=False)
     return None
+
+
+def clear_folder(
+    out: Place, marker: str, tables: Iterable[str], plots: Iterable[str], inputs: Iterable[object]
+) -> Path:
+    """Remove these tables and plots, if the file `marker` shows that they are ours and none is among the `inputs`."""
+    folder = Path(out).expanduser()
+    if folder.is_file():
+        raise FileExistsError(f"{folder} is a file: --out must be a folder")
+    names = [f"{name}.csv" for name in tables] + [f"{name}.{suffix}" for name in plots for suffix in ("png", "pdf")]
+    taken = [folder / name for name in names if (folder / name).exists()]
+    given = [Path(file).expanduser() for file in inputs if isinstance(file, Place)]
+    for file in taken:
+        if not (folder / marker).exists() or any(map(file.samefile, given)):
+            raise FileExistsError(f"{file} would be overwritten: choose another --out")
+    for file in taken:
+        file.unlink()
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def write_all(folder: Path, tables: Mapping[str, pd.DataFrame | None], plots: Mapping[str, Plot | None]) -> None:
+    for name, table in tables.items():
+        if table is not None:
+            write_table(table.round(4), folder / f"{name}.csv")
+    for name, plot in plots.items():
+        if plot is not None:
+            plot.save(folder / name)

@@ -1,7 +1,8 @@
-"""Which device a run takes, and what it can do. torch is imported late, so that `mgce --help` answers at once."""
+"""What this machine has: libraries, and a device. torch is imported late, so that `mgce --help` answers at once."""
 
 import warnings
 from collections.abc import Mapping
+from importlib.metadata import distributions
 from importlib.util import find_spec
 from typing import Any
 
@@ -10,6 +11,8 @@ NO_FAISS = "search='faiss' needs faiss: pip install faiss-cpu (or faiss-gpu), or
 _VIEW_BYTES = {"dinov2-base": 257 * 768 * 2, "dinov2-small": 257 * 384 * 2}  # in the bank, at 224 pixels
 _BANK_SHARE = 0.64  # of a card's memory. A bank moves there if it takes under 0.7 of what is free
 _USUAL_IMAGES = 8_200  # CUB, Aircraft and Cars have no more
+LIBRARIES = ("mgce", "torch", "timm", "infomap", "numpy", "pillow", "faiss")
+_BUILDS = {"faiss": ("faiss-gpu", "faiss-cpu", "faiss")}
 
 
 def settle(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -111,3 +114,12 @@ def _has_mps() -> bool:
         return bool(torch.ones(1).to("mps").sum())
     except RuntimeError:
         return False
+
+
+def library_versions(names: tuple[str, ...] = LIBRARIES) -> dict[str, str]:
+    """Of those that are installed."""
+    versions = {}
+    for name in names:
+        if installed := [found for build in _BUILDS.get(name, [name]) for found in distributions(name=build)]:
+            versions[name] = installed[0].version
+    return versions

@@ -1,18 +1,16 @@
-"""What a figure, a table or a report was measured on, in words."""
+"""Runs in words: what a figure, a table or a report was measured on, and a finished run's result."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import mode
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
 from mgce.config import DEFAULTS, implied_by
+from mgce.runs.folder import Run
 from mgce.runs.key import CODE, WEIGHTS_FILE, model_and_file, run_settings
-
-if TYPE_CHECKING:
-    from mgce.runs.folder import Run
 
 CROPS = {"centre": "central square", "whole": "whole image"}
 # These have a place in every caption, and a column in a study's table.
@@ -20,7 +18,7 @@ USUAL = ["recipe", "backbone", "image_size", "crop", "views", "epochs", "device"
 MANY_OUTLIERS = 0.25  # of the images
 
 
-def describe_setting(*runs: "Run | pd.DataFrame", without: Sequence[str] = ()) -> str:
+def describe_setting(*runs: Run | pd.DataFrame, without: Sequence[str] = ()) -> str:
     """Of finished runs, or of a study's table, which has a row per run. `without` names columns to pass over.
 
     The first line is about all rows, and what differs among them reads "2 or 4 views". Further lines say which rows
@@ -74,7 +72,7 @@ def describe_split(options: dict[str, Any] | None) -> str:
     return ", ".join(words)
 
 
-def _as_row(run: "Run") -> pd.DataFrame:
+def _as_row(run: Run) -> pd.DataFrame:
     manifest, metrics = run.manifest, run.metrics
     row = setting_columns(manifest, metrics.get("n_classes")) | {
         "dataset": manifest.get("benchmark"),
@@ -170,3 +168,35 @@ def _each(table: pd.DataFrame, column: str, phrase: str = "{}") -> str:
 
 def _as_word(value: Any) -> str:
     return value if isinstance(value, str) else f"{int(value):,}"
+
+
+def summarise(run: Run) -> str:
+    settings, metrics = run.manifest, run.metrics
+    ks = ", ".join(map(str, metrics["expert_k"]))
+    counts = ", ".join(map(str, metrics["expert_concepts"]))
+    lines = [
+        f"{describe_setting(run)} · {metrics['seconds']:.0f} s",
+        f"Experts: k = {ks} found {counts} concepts",
+    ]
+    if "all" in metrics:
+        lines += [
+            "",
+            "Accuracy on the unlabelled training images",
+            f"{'':16}   All    Old    New  Names  Categories",
+        ]
+        stages = {"before (frozen)": "frozen_"}
+        if settings["epochs"]:
+            stages["after training"] = ""
+        for title, prefix in stages.items():
+            scores = (metrics[prefix + name] for name in ("all", "old", "new", "names"))
+            cells = " ".join("     -" if score is None else f"{score:6.3f}" for score in scores)
+            lines.append(f"{title:16}{cells}  {metrics[prefix + 'n_categories']:10}")
+        lines.append("")
+    if "test_all" in metrics:
+        held_out = {"All": metrics["test_all"], "Old": metrics["test_old"], "New": metrics["test_new"]}
+        cells = ", ".join(f"{name} {score:.3f}" for name, score in held_out.items() if score is not None)
+        lines.append(f"Accuracy on the {metrics['n_test']:,} held-out images: {cells}")
+    how = f"K = {settings['n_categories']} was given" if metrics["n_categories_given"] else "K was estimated"
+    truth = f"; there are {metrics['n_classes']}" if "n_classes" in metrics else ""
+    lines.append(f"Found {metrics['n_categories']} categories ({how}{truth}) and {metrics['n_outliers']} outliers")
+    return "\n".join(lines)

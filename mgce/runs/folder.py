@@ -24,9 +24,9 @@ from mgce.backbone.weights import load_vit, weights_fingerprint
 from mgce.config import Config, Settings, as_settings, is_record, resolve
 from mgce.data.dataset import Dataset
 from mgce.data.tables import write_table
-from mgce.machine.locks import lock
+from mgce.machine.devices import library_versions
+from mgce.machine.disk import lock
 from mgce.machine.progress import say
-from mgce.machine.versions import library_versions
 from mgce.runs.assignments import in_run_order, read_assignments
 from mgce.runs.inputs import Inputs
 from mgce.runs.key import (

@@ -1,8 +1,10 @@
-"""What a run is made from, checked before any long work starts."""
+"""What a run is made from, checked before any long work starts, and put in order."""
 
+import hashlib
 import time
+from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +15,7 @@ from mgce.config import Config
 from mgce.data.collection import Collection, checked_truth
 from mgce.data.dataset import Dataset
 from mgce.runs.key import HELD_OUT_IMAGES, IMAGES, Fingerprints
+from mgce.seams.clusterer import clusterer_class
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class Inputs:
     vectors: np.ndarray | None = None  # [N, D] of unit length, where the user has these and no images
     held_out: Collection | None = None  # a benchmark's test images, with their true classes as labels
     origin: dict[str, Any] = field(default_factory=dict)  # for config.json: a benchmark's name, folder and split
-    given_rows: np.ndarray | None = None  # [N] where order.py has sorted the images: the row that each was given in
+    given_rows: np.ndarray | None = None  # [N] where `in_order` has sorted the images: the row that each was given in
     started: float = field(default_factory=time.monotonic)
 
     @classmethod
@@ -65,3 +68,28 @@ class Inputs:
             raise ValueError("every image is labelled, so there is nothing to discover")
         check_count(config.n_categories, y)
         return y, known
+
+
+def in_order(inputs: Inputs, config: Config) -> Inputs:
+    """Sorted by digest, if the clusterer asks for that. A loss of your own knows images by row, so it keeps them."""
+    if not clusterer_class(config).sorts_images or config.extra_loss is not None:
+        return inputs
+    data, vectors = inputs.data, inputs.vectors
+    digests = data.keys if vectors is None else [hashlib.sha256(row.tobytes()).digest() for row in vectors]
+    members = defaultdict(list)
+    for digest, label in zip(digests, data.labels, strict=True):
+        members[label].append(digest)
+    class_digest = {label: hashlib.sha256(b"".join(sorted(own))).digest() for label, own in members.items()}
+    rows = sorted(range(len(inputs)), key=lambda i: (digests[i], class_digest[data.labels[i]], data.paths[i]))
+
+    def ordered(values: list) -> list:
+        return [values[row] for row in rows]
+
+    images, keys = (ordered(data.images), ordered(data.keys)) if data.images else ([], data.keys)
+    return replace(
+        inputs,
+        data=Collection(images, keys, ordered(data.paths), ordered(data.labels)),
+        truth=inputs.truth and ordered(inputs.truth),
+        vectors=None if vectors is None else vectors[rows],
+        given_rows=np.array(rows),
+    )

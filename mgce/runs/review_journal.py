@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from mgce.machine.locks import file_size
+from mgce.machine.disk import file_size
 
 JOURNAL = "review.jsonl"
 Entry = dict[str, Any]

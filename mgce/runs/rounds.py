@@ -16,7 +16,7 @@ from typing import Any
 
 from filelock import Timeout
 
-from mgce.machine.locks import lock
+from mgce.machine.disk import lock
 from mgce.machine.progress import say
 from mgce.runs.folder import Run, is_finished, read_manifest, write_json
 from mgce.runs.key import key_of

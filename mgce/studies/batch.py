@@ -15,7 +15,7 @@ from typing import Any
 import loky
 
 from mgce.machine.devices import bank_room, find_device
-from mgce.machine.locks import file_size
+from mgce.machine.disk import file_size
 from mgce.machine.processes import follow
 from mgce.machine.progress import bar, say, size_text
 from mgce.seams.files import own_traceback

@@ -12,7 +12,7 @@ import pandas as pd
 
 from mgce.config import Config
 from mgce.data.dataset import Dataset
-from mgce.machine.locks import file_size, lock
+from mgce.machine.disk import file_size, lock
 from mgce.runs.folder import Run, write_whole
 from mgce.runs.key import IMAGES, WEIGHTS, Fingerprints, key_of, run_key, run_settings
 from mgce.runs.migrate import migrated

@@ -7,10 +7,9 @@ import numpy as np
 import pandas as pd
 
 from mgce.cluster.neighbours import unit
-from mgce.data.collection import Collection
+from mgce.data.collection import Collection, read_vectors
 from mgce.data.dataset import Dataset
 from mgce.data.matching import read_image_table
-from mgce.data.vectors import read_vectors
 from mgce.evaluation.errors import evaluate_table
 from mgce.metrics import count_error
 from mgce.runs.inputs import Inputs

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from mgce.data.benchmarks import load_dataset
-from mgce.machine.locks import lock
+from mgce.machine.disk import lock
 from mgce.model import MGCE
 from mgce.runs.key import Fingerprints
 from mgce.studies.ledger import ELSEWHERE, Ledger, make_entry

@@ -1,4 +1,4 @@
-"""Contact sheets: the images themselves, with coloured borders."""
+"""Thumbnails, and contact sheets of them with coloured borders."""
 
 import math
 from collections.abc import Sequence
@@ -10,9 +10,8 @@ from matplotlib.axes import Axes
 from PIL import Image, ImageOps
 
 from mgce.data.dataset import Dataset
-from mgce.data.images import ImageLike
+from mgce.data.images import UNREADABLE, ImageLike, read_image
 from mgce.viz.style import EXPERTS, FAINT, LABELLED, NEW, OLD, Plot, canvas, cluster_colours, short, short_names, styled
-from mgce.viz.thumbnails import thumbnail
 
 SIDE, BORDER, GAP = 128, 12, 6  # pixels. A tile of another side keeps these proportions
 
@@ -92,3 +91,20 @@ def plot_case_grid(
             ax.set_title(f"{name} expert, epoch {epoch}", color=EXPERTS[name])
             ax.tick_params(labelleft=ax is row[0])
     return figure
+
+
+def thumbnail(image: ImageLike, side: int, pad: str | None = None) -> Image.Image | None:
+    """The whole image within `side` pixels, or None if it is unreadable. With a colour to `pad` with, a full square.
+
+    It holds no metadata, so that saving it cannot give away where a photograph was taken.
+    """
+    try:
+        picture = read_image(image, at_least=side)
+    except UNREADABLE:
+        return None
+    scale = side / max(picture.size) if pad else min(side / max(picture.size), 1)
+    width, height = (max(round(scale * length), 1) for length in picture.size)
+    small = Image.new("RGB", (side, side) if pad else (width, height), pad)
+    corner = (small.width - width) // 2, (small.height - height) // 2
+    small.paste(picture.resize((width, height), reducing_gap=2), corner)
+    return small

@@ -15,7 +15,7 @@ from mgce.backbone.adapter import Adapter, trainable_end
 from mgce.backbone.clip import as_trained, with_gelu
 from mgce.backbone.vit import AttentionPool, LastBlock, Tokens, Trunk, is_plain_vit
 from mgce.backbone.weights import fingerprint, load_vit, weights_fingerprint
-from mgce.data.crops import read_views
+from mgce.data.images import read_views
 
 
 def both_ways(vit, size):

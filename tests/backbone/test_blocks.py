@@ -17,7 +17,7 @@ from mgce.backbone.adapter import trainable_end
 from mgce.backbone.vit import Tokens, Trunk
 from mgce.backbone.weights import fingerprint
 from mgce.bank.fill import store_of
-from mgce.data.crops import read_views
+from mgce.data.images import read_views
 from mgce.runs import checkpoint
 
 

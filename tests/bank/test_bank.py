@@ -18,8 +18,7 @@ from mgce.backbone.weights import load_vit
 from mgce.bank import fill as bank
 from mgce.bank.store import Store, clear_cache, store_sizes
 from mgce.bank.views import Bank, FreshCrops
-from mgce.data.crops import read_views
-from mgce.data.images import digest
+from mgce.data.images import digest, read_views
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
 

@@ -9,8 +9,7 @@ import pytest
 import torch
 from PIL import Image
 
-from mgce.data.collection import Collection, checked_truth
-from mgce.data.vectors import check_vectors
+from mgce.data.collection import Collection, check_vectors, checked_truth
 
 
 def labels_of(labels):

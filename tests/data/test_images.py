@@ -10,8 +10,7 @@ from PIL import Image, ImageCms, ImageOps
 from torchvision import transforms
 
 from mgce.data.collection import Collection
-from mgce.data.crops import crop, read_views
-from mgce.data.images import UNREADABLE, digest, read_image
+from mgce.data.images import UNREADABLE, crop, digest, read_image, read_views
 
 
 @pytest.fixture

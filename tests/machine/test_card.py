@@ -8,7 +8,7 @@ from machine.emulator import emulated_card
 from mgce import MGCE, Config
 from mgce.backbone.vit import Trunk
 from mgce.backbone.weights import load_vit
-from mgce.bank import card, fill
+from mgce.bank import fill, views
 from mgce.bank.views import Bank
 from mgce.data.images import digest
 from mgce.machine.memory import tidy_memory
@@ -89,7 +89,7 @@ def test_a_killed_run_resumes(on_card, photos, tmp_path, monkeypatch):
 
 
 def test_a_bank_is_the_same_when_computed_loaded_or_read_from_disk(on_card, photos, tmp_path, monkeypatch):
-    monkeypatch.setattr(card, "PIECE", 7)
+    monkeypatch.setattr(views, "PIECE", 7)
     (tmp_path / "empty.jpg").touch()
     files = [photos[0][i] for i in (40, 2, 2, 20, 7, 61)] + [tmp_path / "empty.jpg"]
     build(photos[0][:9], on_card)

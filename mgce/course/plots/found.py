@@ -1,6 +1,7 @@
 """What a run found, shown by the images themselves."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from textwrap import fill
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 
 from mgce.data.dataset import Dataset
 from mgce.runs.caption import describe_setting
-from mgce.runs.folder import Run
+from mgce.runs.folder import Run, write_whole
 from mgce.viz.sheets import sheet, tag
 from mgce.viz.style import INK, NEW, OLD, Plot, canvas, caption, short, styled
 
@@ -88,3 +89,10 @@ def plot_category(data: Dataset, assignments: pd.DataFrame, category: str, colum
     wrong = f", and {members.wrong.sum()} of them wrong" if category else ""
     figure.suptitle(f"{short(category, 30) or 'Outliers'}: {len(members)} unlabelled images{wrong}")
     return figure
+
+
+def save_picture(data: Dataset, run: Run, out: str | None) -> Path:
+    """Into the run folder or, if there is none, into the current one."""
+    file = Path(out or ".").expanduser() / "mgce-demo.png"
+    write_whole(file, lambda path: path.write_bytes(plot_found(data, run).png(150)))
+    return file

@@ -10,8 +10,8 @@ from PIL import Image
 
 from mgce.data.dataset import Dataset
 from mgce.metrics import clustering_accuracy, matched
+from mgce.viz.sheets import thumbnail
 from mgce.viz.style import GREY, INK, NEW, OLD, SHADES, Plot, canvas, cluster_colours, legend_below, short, styled
-from mgce.viz.thumbnails import thumbnail
 
 
 @styled

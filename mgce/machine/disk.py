@@ -1,9 +1,10 @@
-"""Folders that several runs may write to, perhaps from several machines."""
+"""The cache, and other folders that several runs may write to, perhaps from several machines."""
 
 import os
 from pathlib import Path
 
 from filelock import AcquireReturnProxy, FileLock, Timeout
+from platformdirs import user_cache_path
 
 
 def lock(file: Path, advice: str, timeout: float = -1) -> AcquireReturnProxy:
@@ -26,3 +27,7 @@ def file_size(file: Path) -> int:
             return opened.seek(0, os.SEEK_END)
     except FileNotFoundError:
         return 0
+
+
+def cache_dir() -> Path:
+    return Path(os.environ.get("MGCE_CACHE") or user_cache_path("mgce")).expanduser()
