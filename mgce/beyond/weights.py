@@ -29,10 +29,12 @@ ONE_SIZE = {
 }
 # Is an image's category right? See Confidence in confidence.py.
 CONFIDENCE = {
-    "bias": -3.8,
-    "vote": 2.2,
-    "agreement": 2.5,
-    "margin": 4.7,
+    "bias": -3.78,
+    "vote": 1.36,
+    "agreement": 1.18,
+    "margin": 4.32,
+    "agreement in the whole run": 1.63,
+    "labels of its class": 0.12,
 }
 
 

@@ -165,11 +165,18 @@ def test_confidence_falls_where_only_training_holds_a_category_together():
     assert with_frozen(np.random.default_rng(0).normal(size=x.shape)) < 0.65 < 0.95 < with_frozen(x)
 
 
-def test_confidence_is_low_where_one_label_is_all_the_evidence():
+def test_a_run_keeps_its_own_weights_of_confidence_and_one_of_the_last_release_its_ceiling(tmp_path, monkeypatch):
     x, truth = gaussians([20] * 6)
     y = np.maximum(labelled(truth, [0], 1), labelled(truth, [1, 2]))
-    confidence = MGCE(**PLUS).fit_vectors(x, y).assignments_.confidence[y < 0].groupby(truth[y < 0])
-    assert confidence.max()[0] <= 0.5 < 0.8 < confidence.min()[1]
+    before = MGCE(**PLUS).fit_vectors(x, y, out=tmp_path).predict_vectors(x).confidence
+    monkeypatch.setitem(CONFIDENCE, "bias", -9)
+    assert MGCE.load(tmp_path).predict_vectors(x).confidence.equals(before)
+
+    old = MGCE.load(tmp_path)
+    for sign in CONFIDENCE:
+        del old.run_.tensors[f"confidence.{sign}"]
+    confidence = old.predict_vectors(x).confidence.groupby(truth)
+    assert confidence.max()[0] <= 0.5 < 0.8 < confidence.min()[1]  # class 0 has one label
 
 
 def test_eighteen_images_with_six_labels_give_a_result():
