@@ -11,10 +11,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mgce.cluster._copies import join_copies
 from mgce.cluster.choose_k import LARGEST_K, SCORES, choose_k, largest_k
 from mgce.cluster.communities import by_size, infomap_each
 from mgce.cluster.graph import EdgeRule, knn_graph
+from mgce.cluster.merge import join_copies
 from mgce.cluster.neighbours import Neighbours, nearest, unit
 from mgce.config import Config
 

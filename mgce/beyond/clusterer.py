@@ -7,6 +7,7 @@ have V rows, and only its concepts have N.
 from functools import cached_property
 
 import numpy as np
+from numpy.random import Generator
 from torch import Tensor
 
 from mgce.beyond import balance, open_set
@@ -15,7 +16,6 @@ from mgce.beyond.duplicates import Duplicates, find_duplicates
 from mgce.beyond.join import join, one_class
 from mgce.beyond.placer import PlusPlacer, stored_metric
 from mgce.beyond.polish import polish, renumber, split_to
-from mgce.beyond.positives import draw_positives
 from mgce.beyond.space import Space, anchor, fit_metric, label_agreement, make_space, plausible_labels
 from mgce.beyond.weights import CONFIDENCE, ONE_SIZE, chance
 from mgce.cluster.choose_k import LARGEST_K
@@ -172,3 +172,21 @@ class Plus(Clusterer):
         x = self.duplicates.pool(x)
         self.uses_training = not self.config.epochs or label_agreement(x, y) >= label_agreement(frozen, y)
         return x if self.uses_training else frozen
+
+
+def draw_positives(y: np.ndarray, concepts: np.ndarray, rng: Generator) -> np.ndarray:
+    """A labelled image gets a labelled classmate, and any other an image of its concept. y, concepts [N] -> [N]
+
+    A second crop costs another pass of the trunk, and shows the same pose. Another image is in the bank already.
+    """
+    return np.where(y >= 0, _next_in_ring(y, rng), _next_in_ring(concepts, rng))
+
+
+def _next_in_ring(groups: np.ndarray, rng: Generator) -> np.ndarray:
+    """Each group stands in a ring, in random order. An image that is alone, or in no group (-1), gets itself."""
+    following = np.arange(len(groups))
+    order = np.lexsort((rng.random(len(groups)), groups))
+    order = order[groups[order] >= 0]
+    for ring in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
+        following[ring] = np.roll(ring, 1)
+    return following

@@ -4,8 +4,8 @@ import numpy as np
 
 from mgce.beyond.space import VOTERS
 from mgce.beyond.weights import chance
-from mgce.cluster.confidence import support
 from mgce.cluster.kmeans import means
+from mgce.cluster.naming import support
 from mgce.cluster.neighbours import Neighbours, nearest_among, normalise
 
 FEW_IMAGES = 12  # a collection of this size has about two thirds of the confidence of a large one

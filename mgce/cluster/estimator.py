@@ -10,11 +10,10 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils.validation import column_or_1d, validate_data
 
-from mgce.cluster._copies import join_copies
 from mgce.cluster.choose_k import LARGEST_K, choose_k
 from mgce.cluster.communities import by_size, infomap
 from mgce.cluster.graph import EdgeRule, knn_graph
-from mgce.cluster.merge import merge_smallest
+from mgce.cluster.merge import join_copies, merge_smallest
 from mgce.cluster.neighbours import nearest, unit
 
 _PARAMETERS: dict[str, tuple[str, Callable[[Any], bool]]] = {

@@ -1,4 +1,4 @@
-"""Inference with K known: merge clusters until K are left."""
+"""Merging clusters: those that hold copies of one vector and, with K known, the smallest ones until K are left."""
 
 import heapq
 
@@ -31,3 +31,19 @@ def merge_smallest(clusters: np.ndarray, n_clusters: int, x: np.ndarray, table: 
         members[target] = np.concatenate([members[target], rows])
         heapq.heappush(queue, (len(members[target]), target))
     return by_size(clusters)
+
+
+def join_copies(modules: np.ndarray, x: np.ndarray, table: Neighbours) -> np.ndarray:
+    """Copies go to the largest module that holds one of them. modules [N] by falling size, x [N, D] -> [N]
+
+    A kNN graph links only k of them, so Infomap may leave the rest out.
+    """
+    rows = np.flatnonzero((table.cosine[:, :1] > 0.9999).any(1))  # only these can have a copy
+    if not len(rows):
+        return modules
+    _, group = np.unique(np.ascontiguousarray(x[rows]).view(f"V{x[0].nbytes}").ravel(), return_inverse=True)
+    largest = np.full(group.max() + 1, len(modules))
+    np.minimum.at(largest, group, modules[rows])
+    joined = modules.copy()
+    joined[rows] = largest[group]
+    return by_size(joined)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from mgce.cluster.choose_k import UNGUIDED_K
 from mgce.cluster.communities import by_size
-from mgce.cluster.confidence import support
+from mgce.cluster.naming import support
 from mgce.cluster.neighbours import nearest, unit
 from mgce.config import BEYOND, Config, is_record
 from mgce.experts import (

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from mgce.cluster.confidence import VOTE_TEMPERATURE
 from mgce.cluster.graph import similarity
+from mgce.cluster.naming import VOTE_TEMPERATURE
 from mgce.cluster.neighbours import Neighbours, nearest_among
 from mgce.config import Config
 

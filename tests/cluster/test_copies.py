@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from mgce import MGCE, SemiInfomap
-from mgce.cluster._copies import join_copies
+from mgce.cluster.merge import join_copies
 from mgce.cluster.neighbours import nearest, unit
 
 
