@@ -31,7 +31,7 @@ def test_the_export_command_keeps_the_answers_inside_the_folds(tmp_path, monkeyp
 
     text = (site / "01_the_problem.html").read_text()
     page = BeautifulSoup(text, "html.parser")
-    answers = [fold.select_one(".jp-OutputArea").get_text().strip() for fold in page.find_all("details")]
+    answers = [output.get_text().strip() for output in page.select("details .jp-OutputArea")]
     assert [answer.split()[:2] for answer in answers] == [["One", "cluster"], ["Old", "goes"]]
     assert len(page.select("img[src^='data:image/png']")) == 5
     assert "application/vnd.jupyter.widget-view" not in text

@@ -3,6 +3,7 @@
 import ast
 import inspect
 import pkgutil
+import re
 import runpy
 import textwrap
 
@@ -30,7 +31,8 @@ def test_the_outputs_are_those_of_the_code(file, notebook, monkeypatch):
     assert notebook.metadata.get("outputs_of_code") == SCRIPT["code_digest"](notebook), advice
     for output in (output for cell in notebook.cells for output in cell.get("outputs", [])):
         for name in output.get("metadata", {}).get("source_of", []):  # the package's code, as a cell displayed it
-            assert textwrap.dedent(inspect.getsource(pkgutil.resolve_name(name))) in output.data["text/plain"], advice
+            shown = pkgutil.resolve_name(re.sub(r"^_cms_\w+", "cms", name))  # a loss's module is named by its hash
+            assert textwrap.dedent(inspect.getsource(shown)) in output.data["text/plain"], advice
 
 
 def test_it_is_small_and_needs_no_kernel(file, notebook):
