@@ -41,7 +41,7 @@ class Evidence:
         """From a notebook's `globals()`. With `train`, it first runs what the `studies` lack on the `dataset`."""
         is_on = TypeAdapter(bool).validate_python  # papermill passes "false" on as text
         results = None if given["results"] is None else Path(as_typed(given["results"]))
-        setting = {name: is_on(given[name]) for name in ("laptop", "quick_paper")}
+        setting: dict[str, Any] = {name: is_on(given[name]) for name in ("laptop", "quick_paper")}
         if is_on(given["train"]):
             if results is None:
                 raise ValueError("train needs a folder for its runs: give one as results")
