@@ -7,8 +7,7 @@ import torch.nn.functional as F
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
-from mgce.backbone.adapter import trainable_end
-from mgce.backbone.vit import feature_width
+from mgce.backbone.vit import feature_width, trainable_end
 from mgce.config import Config
 
 INSTANCE_DIM, WIDE_DIM = 256, 65_536

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from mgce import load_dataset
-from mgce.course.plots import schematics
+from mgce.course.plots.schematics import draw_problem
 from mgce.studies.case import ROLES, is_apart
 from mgce.studies.catalogue import LAPTOP, QUICK_PAPER, STUDIES
 from mgce.studies.markup import as_markdown
@@ -43,9 +43,9 @@ class Exhibit(NamedTuple):
 BEATS = "With K given, does MGCE beat SimGCD?"
 SMALL = ("cub", "cars", "animalia", "fungi", "mollusca", "actinopterygii")
 EXHIBITS = [
-    Exhibit("Fig. 1. The task", "01", drawing="problem"),
-    Exhibit("Fig. 2. Finding concepts and learning from them, in turn", "03", drawing="loop"),
-    Exhibit("Fig. 3. The method", "04", drawing="framework"),
+    Exhibit("Fig. 1. The task", "01", drawing="problem.png"),
+    Exhibit("Fig. 2. Finding concepts and learning from them, in turn", "03", drawing="loop.svg"),
+    Exhibit("Fig. 3. The method", "04", drawing="framework.svg"),
     Exhibit("Fig. 4. One expert or three", "07", "granularity", "Do three experts beat the fine one alone?"),
     Exhibit(
         "Fig. 5. The same, epoch by epoch", "07", "granularity", "Do three experts beat the base one alone?", ("cub",)
@@ -66,14 +66,7 @@ EXHIBITS = [
 
 
 def draw_all() -> None:
-    (FIGURES / "drawings").mkdir(exist_ok=True)
-    drawings = {
-        "problem": schematics.draw_problem(load_dataset("demo")),
-        "loop": schematics.draw_loop(),
-        "framework": schematics.draw_framework(),
-    }
-    for name, figure in drawings.items():
-        figure.save(FIGURES / "drawings" / name)
+    draw_problem(load_dataset("demo")).save(FIGURES / "drawings/problem.png")
     for laptop in SETTINGS.values():
         for name, study in STUDIES.items():
             if load(name, ROOT, laptop):
@@ -109,11 +102,11 @@ def section(exhibit: Exhibit) -> list[str]:
     (notebook,) = ROOT.glob(f"notebooks/{exhibit.notebook}_*.ipynb")
     link = f"[Notebook {int(exhibit.notebook)}](../notebooks/{notebook.name})"
     if exhibit.drawing:
-        picture = f"![Our drawing](drawings/{exhibit.drawing}.png)"
+        picture = f"![Our drawing](drawings/{exhibit.drawing})"
         return [
             f"## {exhibit.title}",
             picture,
-            f"This is our own drawing, and no result. {link} draws and explains it.",
+            f"This is our own drawing, and no result. {link} explains it.",
         ]
 
     blocks = []

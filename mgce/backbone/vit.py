@@ -1,11 +1,12 @@
 """A timm ViT, cut in two: a frozen trunk, and a last block that computes the CLS token alone.
 
-Any other timm model is all trunk, and adapter.py has what trains on it.
+Any other timm model is all trunk, and a small Adapter trains on its frozen feature.
 
 Shapes: B images, T tokens, D channels, H heads of d channels.
 """
 
 from collections.abc import Iterable
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import torch
@@ -16,6 +17,7 @@ from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 
 PIECE_BYTES = 3 * 2**20  # of tokens: about what two cores keep in cache between two products
+HIDDEN = 512
 
 
 class Tokens(NamedTuple):
@@ -171,3 +173,26 @@ def why_not_plain(model: Any) -> str:
 def feature_width(model: Any) -> int:
     """D. For some models timm's own attributes are wrong once the classifier is gone, so load_vit measures it."""
     return getattr(model, "measured_width", None) or model.head_hidden_size
+
+
+class Adapter(nn.Module):
+    """z = x + MLP(x). It starts as the identity, so an untrained run has the backbone's own features."""
+
+    def __init__(self, width: int, generator: torch.Generator | None = None) -> None:
+        super().__init__()
+        self.down = nn.Parameter(torch.randn(HIDDEN, width, generator=generator or torch.Generator()) / width**0.5)
+        self.up = nn.Parameter(torch.zeros(width, HIDDEN))
+
+    def forward(self, tokens: Tokens) -> Tensor:
+        """-> z [B, D]. The MLP works at unit scale, so that one learning rate suits every backbone."""
+        x = tokens.cls
+        scale = x.square().mean(-1, keepdim=True).sqrt()
+        return x + scale * F.linear(F.gelu(F.linear(F.layer_norm(x, x.shape[-1:]), self.down)), self.up)
+
+
+def trainable_end(model: nn.Module, blocks: int = 1, generator: torch.Generator | None = None) -> LastBlock | Adapter:
+    """What follows the trunk, as a copy that may train."""
+    if is_plain_vit(model):
+        vit: Any = model
+        return LastBlock(deepcopy(vit.blocks[-1]), deepcopy(vit.norm), deepcopy(vit.blocks[-blocks:-1]))
+    return Adapter(feature_width(model), generator)

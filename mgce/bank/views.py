@@ -13,8 +13,7 @@ import torch
 from torch import Tensor
 
 from mgce.backbone.vit import Tokens, Trunk
-from mgce.bank.encode import encode, n_threads, prefetch
-from mgce.bank.fill import fill_store, n_views_of, read_crops, store_of, try_views
+from mgce.bank.fill import encode, fill_store, n_threads, n_views_of, prefetch, read_crops, store_of, try_views
 from mgce.bank.store import Store
 from mgce.config import Config
 from mgce.data.images import ImageLike

@@ -3,8 +3,7 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from mgce.beyond.join import Pairs, join, one_class
-from mgce.beyond.polish import renumber
+from mgce.beyond.join import Pairs, join, one_class, renumber
 from mgce.beyond.space import LINKS, Space
 from mgce.beyond.weights import Signs
 from mgce.cluster.kmeans import means

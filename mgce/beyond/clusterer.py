@@ -13,9 +13,8 @@ from torch import Tensor
 from mgce.beyond import balance, open_set
 from mgce.beyond.confidence import Confidence, overlap
 from mgce.beyond.duplicates import Duplicates, find_duplicates
-from mgce.beyond.join import join, one_class
+from mgce.beyond.join import join, one_class, polish, renumber, split_to
 from mgce.beyond.placer import PlusPlacer, stored_metric
-from mgce.beyond.polish import polish, renumber, split_to
 from mgce.beyond.space import Space, anchor, fit_metric, label_agreement, make_space, plausible_labels
 from mgce.beyond.weights import CONFIDENCE, ONE_SIZE, chance
 from mgce.cluster.choose_k import LARGEST_K

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.stats import false_discovery_control
 
-from mgce.beyond.polish import polish
+from mgce.beyond.join import polish
 from mgce.beyond.space import MOST_QUERIES, NEAREST, WELL_LABELLED, Space, components, fit_metric, reranked
 from mgce.cluster.communities import by_size
 from mgce.cluster.kmeans import means

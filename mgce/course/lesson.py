@@ -1,8 +1,10 @@
-"""A notebook's parameters, turned into its data, its runs and its saved figures."""
+"""A notebook's parameters, turned into its data, its runs and its saved figures; for notebook 9, into a folder."""
 
+import hashlib
 import inspect
+import json
 import textwrap
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,6 +12,7 @@ import numpy as np
 import pandas as pd
 import torch
 from IPython.display import Markdown, display
+from pathvalidate import sanitize_filename
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
@@ -17,19 +20,24 @@ from torch import Tensor
 
 from mgce.cluster.neighbours import nearest, unit
 from mgce.config import resolve
+from mgce.curate.source import Source
 from mgce.data.benchmarks import as_typed, load_dataset
+from mgce.data.collection import Collection
 from mgce.data.dataset import Dataset
+from mgce.data.images import read_image
 from mgce.data.split_options import SPLIT_OPTIONS
 from mgce.experts import prototypes
 from mgce.model import MGCE, OnEpoch
 from mgce.runs.caption import describe_setting
-from mgce.runs.folder import dataset_folder, is_finished
+from mgce.runs.folder import dataset_folder, is_finished, run_name, weights_fingerprints, write_whole
+from mgce.runs.inputs import Inputs
 from mgce.studies.catalogue import Variant
 from mgce.studies.readouts import CLUSTERERS, read_out, readout_of
 from mgce.viz.style import Plot, caption
 
 FOCUS_CLASSES, FOCUS_IMAGES = 5, 60  # old classes and as many new ones; images of each
 PARAMETERS = ("dataset", "data", "backbone", "image_size", "epochs", "seed", "out", "per_class", "class_share")
+CLASSES, IMAGES, LABELS = 5, 60, 10  # known classes and as many new ones; images of each; labels of a known one
 
 
 class Lesson:
@@ -178,3 +186,33 @@ def note(text: str) -> None:
 def plain(name: str) -> str:
     """A class's name, safe inside `note`."""
     return "".join(c if c.isalnum() or c == " " else f"&#{ord(c)};" for c in name)
+
+
+def practice_folder(data: Dataset, home: Path) -> tuple[Path, dict[str, str]]:
+    """Write some classes as a curator has them: a few images in each known one's subfolder, the rest in unlabelled/.
+
+    Returns the folder, which is under `home`, and each path's true class.
+    """
+    known = np.unique(data.truth[data.is_old])
+    new = np.unique(data.truth[~data.is_old])
+    evenly_spaced = [c for kind in (known, new) for c in kind[:: len(kind) // CLASSES or 1][:CLASSES]]
+    data = data.subset(data.first_of_each(evenly_spaced, IMAGES))
+    digest = hashlib.sha256(json.dumps([str(data.root), data.paths, data.labels]).encode()).hexdigest()
+    folder, truth = home / f"practice-{digest[:8]}", {}
+    named = {row for c in np.unique(data.y[data.labelled]) for row in np.flatnonzero(data.y == c)[:LABELS]}
+    for row, number in enumerate(np.random.default_rng(0).permutation(len(data))):
+        name = sanitize_filename(data.classes[data.truth[row]])
+        path = f"{name if row in named else 'unlabelled'}/{number:04d}.png"
+        truth[path] = name
+        if not (folder / path).exists():
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            write_whole(folder / path, partial(read_image(data.images[row]).save, format="PNG"))
+    return folder, truth
+
+
+def run_folder(home: Path, folder: Path, labels: str | Path | None, settings: dict[str, Any]) -> Path:
+    """Under `home`. The same images, labels and settings find their finished run there again."""
+    source = Source.read(folder, labels)
+    config = resolve({"recipe": "plus"} | settings, len(source.paths))
+    images = Inputs.of(Collection.of(source.files, source.labels, source.paths))
+    return home / run_name(config, images.fingerprints | weights_fingerprints(config))

@@ -18,7 +18,7 @@ import jinja2
 import numpy as np
 from markupsafe import Markup
 
-from mgce.bank.encode import prefetch
+from mgce.bank.fill import prefetch
 from mgce.curate import findings
 from mgce.curate.trust import verdict
 from mgce.data.images import ImageLike

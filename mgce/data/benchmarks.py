@@ -16,9 +16,9 @@ from mgce.data import readers
 from mgce.data.dataset import Dataset
 from mgce.data.dataset import split as published_split
 from mgce.data.downloads import Archive, fetch, known_classes
-from mgce.data.embedded import EMBEDDED
 from mgce.data.folder import folder_label, list_images, subfolder_labels
 from mgce.data.names import meant
+from mgce.data.readers import EMBEDDED
 from mgce.data.split_file import apply_split
 from mgce.data.splits import check_split, resplit
 

@@ -1,7 +1,8 @@
-"""The benchmarks' official layouts. A reader lists the training images, or the `test` ones, in the set's own order."""
+"""The benchmarks' readers: of the official layouts, in each set's own order, and of the two sets in the package."""
 
 import warnings
 from collections.abc import Sequence
+from colorsys import hls_to_rgb
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,8 +10,13 @@ import numpy as np
 import pandas as pd
 from scipy.io import loadmat
 
-from mgce.data.dataset import Dataset
+from mgce.data.dataset import Dataset, split
 from mgce.data.images import is_image_file
+
+HERE = Path(__file__).parent
+COLOURS = np.array(["red", "yellow", "green", "cyan", "blue", "magenta"])  # of the hues 0, 60, ..., 300 degrees
+FASHION_CLASSES = "T-shirt,Trouser,Pullover,Dress,Coat,Sandal,Shirt,Sneaker,Bag,Ankle boot"
+FASHION_KNOWN = (0, 1, 2, 5, 7)  # so that the tops and the shoes each hold known classes and new ones
 
 
 def listing(root: Path, paths: list[str], truth: np.ndarray, classes: list[str]) -> Dataset:
@@ -85,3 +91,51 @@ def _column(file: Path) -> pd.Series:
 
 def _folders(root: Path) -> list[str]:
     return sorted(entry.name for entry in root.iterdir() if entry.is_dir() and not entry.name.startswith((".", "__")))
+
+
+def load_letters() -> Dataset:
+    """50 characters in 40 typefaces, in dark ink on light paper. Each group of look-alikes has known and new ones."""
+    classes = pd.read_csv(HERE / "letters/classes.csv")
+    with np.load(HERE / "letters/images.npz") as file:
+        drawn = dict(file)
+    pictures = zip(drawn["mask"], drawn["ink_hue"], drawn["paper_hue"], strict=True)
+    truth = drawn["truth"]
+    attributes = {
+        "character": classes.character.to_numpy()[truth],
+        "typeface": drawn["typeface"],
+        "colour": _colour_names(drawn["paper_hue"]),
+        "ink": _colour_names(drawn["ink_hue"]),
+    }
+    return Dataset(
+        "demo",
+        images=[_paint(*picture) for picture in pictures],
+        paths=[f"letters/{i:04d}" for i in range(len(truth))],
+        classes=list(classes["class"]),
+        truth=truth,
+        labelled=split(truth, np.flatnonzero(classes.known)),
+        preset="demo",
+        attributes=pd.DataFrame(attributes),
+    )
+
+
+def load_fashion() -> Dataset:
+    with np.load(HERE / "fashion/images.npz") as file:
+        images = list(file["images"])
+        truth = file["truth"].astype(int)
+    paths = [f"demo/{i:04d}" for i in range(len(truth))]  # what stored runs call these images
+    labelled = split(truth, FASHION_KNOWN)
+    return Dataset("fashion", images, paths, FASHION_CLASSES.split(","), truth, labelled, preset="fashion")
+
+
+EMBEDDED = {"demo": load_letters, "fashion": load_fashion}
+
+
+def _paint(mask: np.ndarray, ink_hue: int, paper_hue: int) -> np.ndarray:
+    """[H, W, 3] uint8, from how much ink covers each pixel."""
+    ink, paper = hls_to_rgb(ink_hue / 360, 0.25, 0.6), hls_to_rgb(paper_hue / 360, 0.85, 0.6)
+    shades = (255 * np.linspace(paper, ink, 256)).round().astype(np.uint8)
+    return shades[mask]
+
+
+def _colour_names(hues: np.ndarray) -> np.ndarray:
+    return COLOURS[(hues + 30) % 360 // 60]

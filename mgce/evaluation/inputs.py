@@ -8,9 +8,9 @@ import pandas as pd
 
 from mgce.data.benchmarks import BENCHMARKS, load_dataset
 from mgce.data.dataset import Dataset
-from mgce.data.embedded import EMBEDDED
 from mgce.data.hierarchy import hierarchy_of, read_hierarchy
 from mgce.data.images import ImageLike
+from mgce.data.readers import EMBEDDED
 from mgce.data.tables import Table, write_table
 from mgce.machine.progress import say
 from mgce.runs.folder import Run

@@ -11,9 +11,8 @@ import torch
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
-from mgce.backbone.adapter import trainable_end
 from mgce.backbone.clip import GELU, with_gelu
-from mgce.backbone.vit import Tokens, Trunk, why_not_plain
+from mgce.backbone.vit import Tokens, Trunk, trainable_end, why_not_plain
 from mgce.backbone.weights import is_local, load_vit, rebuild, weights_fingerprint
 from mgce.bank.views import Bank, FreshCrops, Views
 from mgce.cluster.neighbours import unit

@@ -3,6 +3,7 @@
 import math
 import textwrap
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -160,19 +161,6 @@ def plot_scores(table: pd.DataFrame) -> Plot:
     return figure
 
 
-def plot_beside(table: pd.DataFrame) -> Plot:
-    """All accuracy, ours and the paper's, row by row."""
-    figure, ax = canvas(2.3 + 0.3 * table.variant.nunique())
-    table = _percent(table)
-    legend = _draw_floor(ax.axvline, table), _draw_noise(ax.axvspan, table, "all")
-    dots(ax, table, "all", OLD, 1)
-    _diamonds(ax, table)
-    ax.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
-    ax.margins(x=0.05)
-    ax.set_xlabel(_one_per_line(f"{ACCURACY} on all unlabelled images", *legend))
-    return figure
-
-
 def _diamonds(ax: Axes, table: pd.DataFrame) -> None:
     """The paper's numbers, on the rows of `dots`."""
     for row, score in enumerate(table.groupby("variant", sort=False).paper.first()):
@@ -207,6 +195,8 @@ def plot_across(table: pd.DataFrame, plot: str) -> Plot:
             ax.set(title=dataset, xlabel=_one_per_line(f"All {ACCURACY}", *legend))
         if plot == "beside":
             _diamonds(ax, aligned)
+        if columns == 1:  # there is room for more ticks
+            ax.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     return figure
 
 
@@ -254,15 +244,6 @@ def _sweep_panel(ax: Axes, table: pd.DataFrame, column: str, colour: str) -> lis
     return ["dashed: before training"]
 
 
-def plot_counts(table: pd.DataFrame) -> Plot:
-    figure, (left, right) = canvas(2 + 0.3 * table.variant.nunique(), 1, 2, sharey=True)
-    table = _percent(table)
-    _count_panel(left, table, "Estimate")
-    dots(right, table, "count_error", INK, 1)
-    right.set(title="Error", xlabel="% of the true K", xlim=(0, None))
-    return figure
-
-
 def plot_dynamics(table: pd.DataFrame, epochs: pd.DataFrame) -> Plot:
     figure, (left, middle, right) = canvas(4.1, 1, 3, width_ratios=[2, 3, 3])
     table, epochs = _percent(table), _percent(epochs)
@@ -289,7 +270,8 @@ def case_epochs(kept: ArrayLike) -> list[int]:
     return sorted({int(kept[kept >= share * kept[-1]][0]) for share in (0, 0.2, 1)})
 
 
-def plot_case(table: pd.DataFrame, concepts: pd.DataFrame) -> Plot:
+@styled
+def plot_case_trace(concepts: pd.DataFrame, true_k: int) -> Plot:
     """Fig. 8 without the images: curves over all seeds, and for the first seed a bar per class, cut by concept."""
     epochs = case_epochs(concepts.epoch)
     figure, unused = canvas(3.8 + 1.1 * len(epochs))
@@ -297,7 +279,7 @@ def plot_case(table: pd.DataFrame, concepts: pd.DataFrame) -> Plot:
     top, bottom = figure.subfigures(2, 1, squeeze=False, height_ratios=[3.2, 0.6 + 1.1 * len(epochs)]).flat
     left, right = top.subplots(1, 2)
     states = _percent(concepts.drop_duplicates(["seed", "epoch", "expert"]))
-    left.axhline(table.n_classes.iloc[0], color=GREY, linestyle=":", label="true K")
+    left.axhline(true_k, color=GREY, linestyle=":", label="true K")
     for ax, column in ((left, "n_concepts"), (right, "accuracy")):
         for name, expert in ROLES.items():
             rows = states[states.expert == expert]
@@ -355,21 +337,12 @@ def _concept_bars(ax: Axes, rows: pd.DataFrame, classes: list[str]) -> None:
     ax.tick_params(length=0)
 
 
-@styled
-def plot_quoted(table: pd.DataFrame) -> Plot:
-    """The paper's accuracies on one data set, with the rivals that we have not built."""
-    figure = plot_scores(table)
-    figure.set_facecolor("#F2F2F2")
-    figure.suptitle(f"Not ours: {table.source.iloc[0]}")
-    return caption(figure, f"{table.dataset.iloc[0]} · {PAPERS_SETTING}")
-
-
 PLOTS: dict[str, Callable[..., Plot]] = {
     "scores": plot_scores,
-    "beside": plot_beside,
+    "beside": partial(plot_across, plot="beside"),
     "gains": plot_gains,
     "sweep": plot_sweep,
-    "counts": plot_counts,
+    "counts": partial(plot_across, plot="counts"),
     "dynamics": plot_dynamics,
-    "case": plot_case,
+    "case": lambda table, concepts: plot_case_trace(concepts, table.n_classes.iloc[0]),
 }

@@ -6,8 +6,7 @@ import torch
 from timm.models.vision_transformer import VisionTransformer
 
 from mgce import MGCE
-from mgce.backbone.adapter import trainable_end
-from mgce.backbone.vit import Tokens, Trunk
+from mgce.backbone.vit import Tokens, Trunk, trainable_end
 from mgce.data.images import read_views
 from mgce.evaluation.attention import plot_attention
 

@@ -11,9 +11,8 @@ from timm.models.vision_transformer import VisionTransformer
 from mgce import MGCE
 from mgce.backbone import vit as backbone
 from mgce.backbone import weights
-from mgce.backbone.adapter import Adapter, trainable_end
 from mgce.backbone.clip import as_trained, with_gelu
-from mgce.backbone.vit import AttentionPool, LastBlock, Tokens, Trunk, is_plain_vit
+from mgce.backbone.vit import Adapter, AttentionPool, LastBlock, Tokens, Trunk, is_plain_vit, trainable_end
 from mgce.backbone.weights import fingerprint, load_vit, weights_fingerprint
 from mgce.data.images import read_views
 

@@ -13,8 +13,7 @@ from safetensors.torch import save_file
 from timm.models.vision_transformer import VisionTransformer
 
 from mgce import MGCE, Config
-from mgce.backbone.adapter import trainable_end
-from mgce.backbone.vit import Tokens, Trunk
+from mgce.backbone.vit import Tokens, Trunk, trainable_end
 from mgce.backbone.weights import fingerprint
 from mgce.bank.fill import store_of
 from mgce.data.images import read_views

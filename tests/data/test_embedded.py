@@ -8,8 +8,8 @@ import pytest
 from pathvalidate import is_valid_filename
 
 from mgce import load_dataset
-from mgce.data.embedded import HERE
 from mgce.data.hierarchy import hierarchy_of
+from mgce.data.readers import HERE
 
 
 @pytest.fixture(scope="module")

@@ -10,13 +10,13 @@ from torch import Tensor
 from mgce import losses
 from mgce.data.dataset import Dataset
 from mgce.studies.case import ROLES
-from mgce.viz.style import EXPERTS, NEW, OLD, SHADES, Plot, canvas, legend_below, short, styled
+from mgce.viz.style import EXPERTS, NEW, OLD, SHADES, Plot, canvas, legend_below, short_names, styled
 
 
 def concept_names(data: Dataset, concepts: np.ndarray) -> dict[int, str]:
     """Each concept by its commonest true class. For reading a plot only."""
-    ids = np.unique(concepts[concepts >= 0])
-    return {c: short(data.classes[np.bincount(data.truth[concepts == c]).argmax()], 20) for c in ids}
+    ids, names = np.unique(concepts[concepts >= 0]), short_names(data.classes, 20)
+    return {c: names[data.classes[np.bincount(data.truth[concepts == c]).argmax()]] for c in ids}
 
 
 @styled

@@ -11,7 +11,7 @@ from mgce.data.dataset import Dataset
 from mgce.runs.caption import describe_setting
 from mgce.runs.folder import Run, write_whole
 from mgce.viz.sheets import sheet, tag
-from mgce.viz.style import INK, NEW, OLD, Plot, canvas, caption, short, styled
+from mgce.viz.style import INK, NEW, OLD, Plot, canvas, caption, short, short_names, styled
 
 WRONG = "#CC0011"
 TILES = 20  # across a figure
@@ -39,7 +39,8 @@ def plot_groups(data: Dataset, panels: dict[str, np.ndarray], anchors: Sequence[
         ax.set_title(title, fontsize=10)
         ax.secondary_yaxis("right", frame_on=False).set_ticks(range(len(anchors)), sizes, fontsize=8)
         ax.child_axes[0].tick_params(length=0)
-    axes[0, 0].set_yticks(range(len(anchors)), [short(data.classes[data.truth[i]], 16) for i in anchors])
+    names = short_names(data.classes, 16)
+    axes[0, 0].set_yticks(range(len(anchors)), [names[data.classes[c]] for c in data.truth[anchors]])
     for anchor, name in zip(anchors, axes[0, 0].get_yticklabels(), strict=True):
         name.set_color(OLD if data.is_old[anchor] else NEW)
     figure.suptitle("A row: one image, a sample of its group (✗ is another class), and the group's size", size=10)
@@ -76,6 +77,7 @@ def plot_category(data: Dataset, assignments: pd.DataFrame, category: str, colum
     members = table[(table.category == category) & (table.status != "labelled")]
     members = members.sort_values("confidence", ascending=False, kind="stable")
     strips = {"Surest": members, "Most doubtful": members[columns:][::-1], "Mistakes": members[members.wrong]}
+    names = short_names(data.classes, 26)
     if not category:
         strips = {"In no category": members}
     figure, axes = canvas(0.65 + 1.35 * len(strips), len(strips), squeeze=False)
@@ -84,7 +86,7 @@ def plot_category(data: Dataset, assignments: pd.DataFrame, category: str, colum
         sheet(ax, [data.images[i] for i in rows.index], [OLD if old else NEW for old in rows.old], columns, side=64)
         for place in np.flatnonzero(rows.wrong).tolist():
             tag(ax, place, 0, "✗", size=12)
-        ax.set_xticks(range(len(rows)), [fill(short(data.classes[c], 26), 14) for c in rows.truth], fontsize=7)
+        ax.set_xticks(range(len(rows)), [fill(names[data.classes[c]], 14) for c in rows.truth], fontsize=7)
         ax.set_title(title if len(rows) else f"{title}: none")
     wrong = f", and {members.wrong.sum()} of them wrong" if category else ""
     figure.suptitle(f"{short(category, 30) or 'Outliers'}: {len(members)} unlabelled images{wrong}")

@@ -11,7 +11,7 @@ from PIL import Image
 from mgce.data.dataset import Dataset
 from mgce.metrics import clustering_accuracy, matched
 from mgce.viz.sheets import thumbnail
-from mgce.viz.style import GREY, INK, NEW, OLD, SHADES, Plot, canvas, cluster_colours, legend_below, short, styled
+from mgce.viz.style import GREY, INK, NEW, OLD, SHADES, Plot, canvas, cluster_colours, legend_below, short_names, styled
 
 
 @styled
@@ -19,7 +19,7 @@ def plot_matching(data: Dataset, clusters: np.ndarray) -> Plot:
     """The unlabelled images by class and cluster. A frame marks each pair of the Hungarian matching."""
     hidden = ~data.labelled
     truth, clusters, is_old = data.truth[hidden], clusters[hidden], data.is_old[hidden]
-    correct = matched(truth, clusters)
+    correct = matched(truth, clusters, is_old)
     correct &= clusters >= 0  # the outliers share a column, which is no cluster
     partner = dict(zip(truth[correct], clusters[correct], strict=True))
     classes = sorted(np.unique(truth), key=lambda c: c not in truth[is_old])
@@ -31,7 +31,7 @@ def plot_matching(data: Dataset, clusters: np.ndarray) -> Plot:
     for row, column in zip(*counts.nonzero(), strict=True):
         ink = "white" if counts[row, column] > 0.6 * counts.max() else INK
         ax.text(column, row, counts[row, column], ha="center", va="center", fontsize=8, color=ink, in_layout=False)
-    ax.set_yticks(range(len(classes)), [short(data.classes[c]) for c in classes])
+    ax.set_yticks(range(len(classes)), list(short_names(data.classes[c] for c in classes).values()))
     for row, (c, tick) in enumerate(zip(classes, ax.get_yticklabels(), strict=True)):
         colour = OLD if c in truth[is_old] else NEW
         tick.set_color(colour)

@@ -1,16 +1,11 @@
-"""Training: what a temperature does, and how a run went."""
-
-from collections.abc import Sequence
+"""Training: what a temperature does, and how well a run has done."""
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 from scipy.special import softmax
 
-from mgce.course.plots.problem import accuracy_lines
 from mgce.data.dataset import Dataset
-from mgce.viz.style import CLUSTERS, EXPERTS, FAINT, GREY, INK, MARKERS, NEW, OLD, Plot, canvas, legend_below, styled
+from mgce.viz.style import CLUSTERS, FAINT, INK, NEW, OLD, Plot, canvas, styled
 
 
 @styled
@@ -30,47 +25,6 @@ def plot_temperature(data: Dataset, z: np.ndarray, image: int, tau: float) -> Pl
     ax.set(title=f"τ = {tau:g}", xlabel="the other images of a batch, nearest first", ylabel="share of the softmax")
     ax.set_ylim(0, min(1.5 * share.max(), 1.02))
     return figure
-
-
-@styled
-def plot_dynamics(history: pd.DataFrame, concepts: np.ndarray, experts: dict[str, int], true_k: int) -> Plot:
-    """Fig. 5, and the losses. `history` starts at epoch 0; concepts [epochs, E, N]"""
-    figure, (left, middle, right) = canvas(3.8, 1, 3)
-    accuracy_lines(left, history, "epoch")
-    left.set_title("Accuracy, unlabelled images")
-    concept_counts(middle, concepts, experts, true_k)
-    for name, line in (("instance", "-"), ("concept", "--"), ("collaborative", ":")):
-        right.plot(history.epoch, history.get(f"{name}_loss", history.epoch * np.nan), line, color=INK, label=name)
-    right.set(title="Losses, without the weight α", xlabel="epoch", ylim=(0, None))
-    legend_below(right)
-    for ax in (left, right):
-        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    return figure
-
-
-@styled
-def plot_separation(separation: np.ndarray, concepts: np.ndarray, experts: dict[str, int], true_k: int) -> Plot:
-    """Fig. 8 (a), beside each expert's accuracy on the case's classes alone. separation [epochs, E]"""
-    figure, (left, right) = canvas(3.7, 1, 2)
-    concept_counts(left, concepts, experts, true_k)
-    expert_lines(right, range(len(separation)), separation, experts)
-    right.set(title="Accuracy on these classes alone", ylim=(0, 1.03))
-    return figure
-
-
-def concept_counts(ax: Axes, concepts: np.ndarray, experts: dict[str, int], true_k: int) -> None:
-    ax.axhline(true_k, color=GREY, linestyle=":", label="true K")
-    expert_lines(ax, range(len(concepts)), concepts.max(-1) + 1, experts)
-    ax.set(title="Concepts per expert")
-    ax.yaxis.set_major_locator(MaxNLocator(integer=True))
-
-
-def expert_lines(ax: Axes, x: Sequence[int], values: np.ndarray, experts: dict[str, int]) -> None:
-    for name, r in experts.items():
-        ax.plot(x, values[:, r], color=EXPERTS[name], marker=MARKERS[name], markersize=5, label=name)
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.set_xlabel("epoch")
-    legend_below(ax)
 
 
 @styled
