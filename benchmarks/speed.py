@@ -31,7 +31,7 @@ from mgce.cli import add_settings
 from mgce.data.dataset import Dataset
 from mgce.experts import Clustering
 from mgce.machine.devices import card_defaults, find_device
-from mgce.machine.precision import mixed_precision
+from mgce.machine.memory import mixed_precision
 from mgce.seams.clusterer import Clusterer
 
 CPU_EPOCHS, CPU_FILES = 2, 96  # what a CPU really runs

@@ -11,7 +11,7 @@ from mgce.backbone.replay import Replay
 from mgce.backbone.vit import LastBlock, Tokens
 from mgce.config import Config
 from mgce.experts import update_memory
-from mgce.machine.precision import loss_scaler, mixed_precision
+from mgce.machine.memory import loss_scaler, mixed_precision
 from mgce.network import Network
 from mgce.seams.loss import ExtraLoss
 

@@ -17,7 +17,7 @@ from mgce import sampling
 from mgce.bank.views import Views
 from mgce.config import Config
 from mgce.experts import Clustering, prototypes
-from mgce.machine.precision import mixed_precision
+from mgce.machine.memory import mixed_precision
 from mgce.network import Network
 from mgce.seams.clusterer import Clusterer
 from mgce.step import Step

@@ -18,7 +18,7 @@ from mgce.backbone.weights import fingerprint
 from mgce.bank.store import Key, Store, row_bytes
 from mgce.config import Config
 from mgce.data.images import UNREADABLE, ImageLike, digest, read_views
-from mgce.machine.precision import mixed_precision
+from mgce.machine.memory import mixed_precision
 from mgce.machine.progress import bar, say, size_text
 
 LAYOUT = 1  # part of a store's name: raise it when crops or files change, and old stores are left unread

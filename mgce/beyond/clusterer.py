@@ -23,8 +23,7 @@ from mgce.cluster.naming import name_clusters
 from mgce.cluster.neighbours import unit
 from mgce.experts import Clustering, algorithm_1, expert_ks, semi_infomap_each
 from mgce.inference import Partition, count_categories
-from mgce.seams.clusterer import Clusterer
-from mgce.seams.placer import Description, Placement
+from mgce.seams.clusterer import Clusterer, Description, Placement
 
 PIECE_K = 6  # so small that a class of six images is a piece of its own
 GRANULARITY = {"coarse": 0.6, "fine": 1.6}  # multiples of the number of new categories

@@ -68,7 +68,7 @@ def to_html(notebook: Path) -> str:
             for other in notebooks():
                 cell.source = cell.source.replace(f"({other.name})", f"({other.stem}.html)")
         elif cell.cell_type == "code":
-            cell.outputs = [output for output in cell.outputs if not _is_progress_bar(output)]
+            cell.outputs = [x for x in cell.outputs if "%|" not in x.get("data", {}).get("text/plain", "")]  # no bars
             if cell.metadata.get("jupyter", {}).get("source_hidden"):
                 cell.metadata.transient = {"remove_source": True}
     exporter = HTMLExporter(extra_loaders=[DictLoader({"course": TEMPLATE})], template_file="course")
@@ -91,7 +91,3 @@ def export_course(folder: Path, parameters: dict[str, Any]) -> list[Path]:
         pages.append(folder / f"{notebook.stem}.html")
         pages[-1].write_text(to_html(executed), encoding="utf-8")
     return pages
-
-
-def _is_progress_bar(output: dict[str, Any]) -> bool:
-    return "%|" in output.get("data", {}).get("text/plain", "")

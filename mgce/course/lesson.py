@@ -35,9 +35,8 @@ from mgce.studies.catalogue import Variant
 from mgce.studies.readouts import CLUSTERERS, read_out, readout_of
 from mgce.viz.style import Plot, caption
 
-FOCUS_CLASSES, FOCUS_IMAGES = 5, 60  # old classes and as many new ones; images of each
+CLASSES, IMAGES, LABELS = 5, 60, 10  # of a sample: known classes and as many new ones; images and labels of each
 PARAMETERS = ("dataset", "data", "backbone", "image_size", "epochs", "seed", "out", "per_class", "class_share")
-CLASSES, IMAGES, LABELS = 5, 60, 10  # known classes and as many new ones; images of each; labels of a known one
 
 
 class Lesson:
@@ -105,8 +104,8 @@ class Lesson:
     @cached_property
     def focus(self) -> np.ndarray:
         """Rows of at most ten classes: few enough to draw, and to cluster while a slider moves."""
-        old, new = (np.unique(self.data.truth[rows])[:FOCUS_CLASSES] for rows in (self.data.is_old, ~self.data.is_old))
-        return self.data.first_of_each([*old, *new], FOCUS_IMAGES)
+        old, new = (np.unique(self.data.truth[rows])[:CLASSES] for rows in (self.data.is_old, ~self.data.is_old))
+        return self.data.first_of_each([*old, *new], IMAGES)
 
     @cached_property
     def few(self) -> Dataset:

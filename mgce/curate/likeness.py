@@ -9,7 +9,7 @@ from sklearn.neighbors import NearestNeighbors
 from mgce.cluster.neighbours import normalise
 from mgce.curate.findings import vectors_of
 from mgce.runs.rounds import Round
-from mgce.viz.maps import tsne_map
+from mgce.viz.sheets import tsne_map
 
 LANDMARKS = 1500  # the images that t-SNE places itself
 

@@ -26,8 +26,7 @@ from mgce.data.names import as_text
 from mgce.runs.caption import describe_setting
 from mgce.runs.folder import REPORT, TRUST, Run, write_whole
 from mgce.runs.rounds import number_of
-from mgce.viz.maps import tsne_map
-from mgce.viz.sheets import thumbnail
+from mgce.viz.sheets import thumbnail, tsne_map
 from mgce.viz.style import NEW, OLD
 
 SIDE = 112  # pixels of a thumbnail

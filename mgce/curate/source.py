@@ -10,7 +10,7 @@ import numpy as np
 
 from mgce.data.collection import read_vectors
 from mgce.data.folder import folder_label, list_images, subfolder_labels
-from mgce.data.labels import labels_of_images, labels_of_vectors, warn_of_twins
+from mgce.data.matching import labels_of_images, labels_of_vectors, warn_of_twins
 from mgce.data.names import counted, listed
 from mgce.runs.folder import Run, is_finished
 from mgce.runs.places import Photographs, Place

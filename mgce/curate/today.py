@@ -17,7 +17,7 @@ from mgce.config import resolve
 from mgce.curate.source import folders_are_classes
 from mgce.data.collection import Collection, read_vectors
 from mgce.data.folder import folder_label, list_images
-from mgce.data.labels import labels_of_images, labels_of_vectors, warn_of_twins
+from mgce.data.matching import labels_of_images, labels_of_vectors, warn_of_twins
 from mgce.data.names import counted, listed, spelt_as
 from mgce.runs.assignments import unique_keys
 from mgce.runs.fitted import Fitted

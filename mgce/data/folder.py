@@ -10,7 +10,7 @@ from pathlib import Path
 
 from mgce.data.collection import MAX_IMAGES
 from mgce.data.images import is_image_file
-from mgce.data.labels import warn_of_twins
+from mgce.data.matching import warn_of_twins
 from mgce.data.names import some, warn_of_placeholders
 
 UNLABELLED = {"unlabelled", "unlabeled"}

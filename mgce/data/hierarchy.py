@@ -7,7 +7,7 @@ from unicodedata import normalize
 
 import pandas as pd
 
-from mgce.data.labels import warn_of_twins
+from mgce.data.matching import warn_of_twins
 from mgce.data.names import numbers_of, some
 from mgce.data.tables import Table, name_of, read_table, refuse_rows
 

@@ -11,8 +11,7 @@ import pandas as pd
 
 from mgce.data._header import letters
 from mgce.data.dataset import Dataset
-from mgce.data.labels import as_whole_number, warn_of_twins
-from mgce.data.matching import read_image_table
+from mgce.data.matching import as_whole_number, read_image_table, warn_of_twins
 from mgce.data.names import numbers_of, spelt_alike, warn_of_placeholders
 from mgce.data.tables import Table, name_of, refuse_rows, write_table
 

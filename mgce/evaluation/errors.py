@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
+from sklearn.metrics import adjusted_mutual_info_score, adjusted_rand_score, normalized_mutual_info_score
 
 from mgce.data.dataset import Dataset
 from mgce.data.images import ImageLike
 from mgce.data.tables import Table
-from mgce.evaluation.hierarchy import agreement, concepts_by_expert, outliers_apart
 from mgce.evaluation.inputs import find_levels, find_pictures, pictures_of_run
 from mgce.evaluation.truth import Truth, run_beside_truth, table_beside_truth
+from mgce.machine.progress import bar
 from mgce.metrics import fraction, matched
 from mgce.runs.caption import describe_setting
 from mgce.runs.folder import Run
@@ -230,3 +230,34 @@ def _accuracy(table: pd.DataFrame, prefix: str = "") -> dict[str, float | None]:
     right = table.outcome == "right"
     parts = {"all": right, "old": right[table.old], "new": right[~table.old]}
     return {prefix + name: fraction(flags.to_numpy()) if len(flags) else None for name, flags in parts.items()}
+
+
+def concepts_by_expert(run: Run) -> dict[str, np.ndarray]:
+    """Each expert's concepts [epochs + 1, N], under its name. The coarsest expert comes first."""
+    concepts, ks = run.trace["concepts"], run.metrics["expert_k"]
+    count = concepts.shape[1]
+    if count == 1 or (count == 3 and ks[1] <= ks[0] <= ks[2]):
+        names = ["base", "fine", "coarse"]
+    else:
+        names = [f"expert {number}" for number in range(1, count + 1)]
+    order = sorted(range(count), key=lambda expert: -ks[expert])
+    return {names[expert]: concepts[:, expert] for expert in order}
+
+
+def agreement(concepts: dict[str, np.ndarray], levels: pd.DataFrame) -> pd.DataFrame:
+    """A row per epoch, expert and level, with their adjusted mutual information: 0 is chance, and 1 the same groups.
+
+    `concepts` has [epochs + 1, N] for each expert, and `levels` a row for each of the N images.
+    """
+    groups = {level: pd.factorize(levels[level])[0] for level in levels}
+    n_epochs, rows = len(next(iter(concepts.values()))), []
+    for epoch in bar("comparing concepts with levels", n_epochs, True, iterable=range(n_epochs), delay=3, unit="epoch"):
+        for expert, own in concepts.items():
+            for level, truth in groups.items():
+                rows.append((epoch, expert, level, adjusted_mutual_info_score(truth, outliers_apart(own[epoch]))))
+    return pd.DataFrame(rows, columns=["epoch", "expert", "level", "ami"])
+
+
+def outliers_apart(clusters: np.ndarray) -> np.ndarray:
+    """[N] with each outlier, -1, in a cluster of its own."""
+    return np.where(clusters < 0, -1 - np.arange(len(clusters)), clusters)

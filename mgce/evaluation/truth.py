@@ -17,8 +17,7 @@ from mgce.data._header import letters
 from mgce.data.benchmarks import BENCHMARKS
 from mgce.data.collection import one_each
 from mgce.data.dataset import Dataset
-from mgce.data.labels import as_whole_number, labels_of_images, warn_of_twins
-from mgce.data.matching import read_image_table
+from mgce.data.matching import as_whole_number, labels_of_images, read_image_table, warn_of_twins
 from mgce.data.names import NO_LABEL, as_names, spelt_alike, warn_of_placeholders
 from mgce.data.split_file import HELD_OUT_COLUMNS, read_flags, read_held_out, split_table
 from mgce.data.tables import Table, name_of, read_table, refuse_rows

@@ -10,8 +10,7 @@ from mgce.config import Config
 from mgce.machine.progress import bar
 from mgce.runs.assignments import assignment_table
 from mgce.runs.folder import Run
-from mgce.seams.clusterer import placer_class
-from mgce.seams.placer import Stored
+from mgce.seams.clusterer import Stored, placer_class
 
 BLOCK = 512  # images that are placed at once
 

@@ -136,18 +136,12 @@ def _one_per_line(*lines: str) -> str:
     return "\n".join(filter(None, lines))
 
 
-def _mean_with_band(ax: Axes, x: ArrayLike, values: pd.Series, colour: str, **line: Any) -> None:
-    """A line through the seeds' mean, on a band from the lowest seed to the highest."""
+def _mean_line(ax: Axes, x: ArrayLike, values: pd.Series, colour: str, bars: bool = False, **line: Any) -> None:
+    """Through the seeds' mean at each x, on a band or on bars from the lowest seed to the highest."""
     spread = values.groupby(np.asarray(x)).agg(["mean", "min", "max"]).dropna()
-    ax.fill_between(spread.index, spread["min"], spread["max"], color=colour, alpha=0.2, linewidth=0)
+    draw_span = partial(ax.vlines, linewidth=1) if bars else partial(ax.fill_between, alpha=0.2, linewidth=0)
+    draw_span(spread.index, spread["min"], spread["max"], color=colour)
     ax.plot(spread["mean"], color=colour, markersize=4, markevery=max(len(spread) // 10, 1), **line)
-
-
-def _mean_with_bars(ax: Axes, x: ArrayLike, values: pd.Series, colour: str, **style: Any) -> None:
-    """Through the seeds' mean at each x, with a bar from the lowest seed to the highest."""
-    spread = values.groupby(np.asarray(x)).agg(["mean", "min", "max"]).dropna()
-    ax.vlines(spread.index, spread["min"], spread["max"], color=colour, linewidth=1)
-    ax.plot(spread["mean"], color=colour, markersize=4, **style)
 
 
 @styled
@@ -233,15 +227,15 @@ def plot_sweep(table: pd.DataFrame) -> Plot:
 def _sweep_panel(ax: Axes, table: pd.DataFrame, column: str, colour: str) -> list[str]:
     """-> words for what is drawn beside the scores"""
     values, places = np.unique(table.variant.astype(float), return_inverse=True)
-    _mean_with_bars(ax, places, table[column], colour, marker="o")
+    _mean_line(ax, places, table[column], colour, bars=True, marker="o")
     ax.set(xticks=range(len(values)), xticklabels=[f"{value:g}" for value in values])
     if column == "n_categories":
-        _mean_with_bars(ax, places, table.n_classes, GREY, linestyle=":")
+        _mean_line(ax, places, table.n_classes, GREY, bars=True, linestyle=":")
         return ["dotted: the true K"]
     if "split" not in table or table.split.nunique(dropna=False) == 1 or f"frozen_{column}" not in table:
         return [_draw_noise(ax.axhspan, table, column), _draw_floor(ax.axhline, table, column)]
-    _mean_with_bars(ax, places, table[f"frozen_{column}"], GREY, linestyle="--")  # each split has a floor of its own
-    return ["dashed: before training"]
+    _mean_line(ax, places, table[f"frozen_{column}"], GREY, bars=True, linestyle="--")
+    return ["dashed: before training"]  # each split has a floor of its own
 
 
 def plot_dynamics(table: pd.DataFrame, epochs: pd.DataFrame) -> Plot:
@@ -255,7 +249,7 @@ def plot_dynamics(table: pd.DataFrame, epochs: pd.DataFrame) -> Plot:
     for i, (name, rows) in enumerate(epochs.groupby("variant", sort=False)):
         colour = EXPERTS.get(str(name), INK if name == "all three" else CLUSTERS[i % len(CLUSTERS)])
         for ax, column in ((middle, "all"), (right, "concepts")):
-            _mean_with_band(ax, rows.epoch, rows[column], colour, marker=MARKERS.get(str(name), "."), label=name)
+            _mean_line(ax, rows.epoch, rows[column], colour, marker=MARKERS.get(str(name), "."), label=name)
     middle.set(title="All, by epoch", xlabel="epoch", ylabel=ACCURACY)
     right.set(title="Concepts; dotted: the true K", xlabel="epoch", ylabel="concepts")
     for axis in (middle.xaxis, right.xaxis, right.yaxis):
@@ -283,7 +277,7 @@ def plot_case_trace(concepts: pd.DataFrame, true_k: int) -> Plot:
     for ax, column in ((left, "n_concepts"), (right, "accuracy")):
         for name, expert in ROLES.items():
             rows = states[states.expert == expert]
-            _mean_with_band(ax, rows.epoch, rows[column], EXPERTS[name], marker=MARKERS[name], label=name)
+            _mean_line(ax, rows.epoch, rows[column], EXPERTS[name], marker=MARKERS[name], label=name)
         ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     left.set(title="Concepts, all images", xlabel="epoch", ylabel="concepts")
     right.set(

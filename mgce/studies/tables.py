@@ -35,14 +35,6 @@ def summary(table: pd.DataFrame, counts: bool = False) -> pd.DataFrame:
     return pd.DataFrame(columns).reindex(table.variant.unique()).fillna("–")
 
 
-def markdown(table: pd.DataFrame, counts: bool = False) -> str:
-    return as_markdown(summary(table, counts))
-
-
-def latex(table: pd.DataFrame, counts: bool = False) -> str:
-    return as_latex(summary(table, counts))
-
-
 def beside(table: pd.DataFrame, paper: pd.DataFrame, counts: bool = False) -> pd.DataFrame:
     """A summary of our table, and then columns with the paper's numbers for the same rows."""
     several = table.dataset.nunique() > 1

@@ -50,12 +50,6 @@ def mean_gap(table: pd.DataFrame, variant: str, other: str, column: str = "all")
     return Gap(mean, variance / len(gaps) ** 2, freedom, any(gap.borrowed for gap in gaps))
 
 
-def difference(table: pd.DataFrame, variant: str, other: str, column: str = "all") -> tuple[float, float]:
-    """`variant` less `other`: the mean gap, and half of its 95% interval."""
-    gap = mean_gap(table, variant, other, column)
-    return gap.mean, gap.margin
-
-
 def verdict(table: pd.DataFrame, variant: str, other: str, column: str = "all") -> str:
     """The answer to "does `variant` score higher than `other`?", in points of accuracy."""
     found = mean_gap(table, variant, other, column)

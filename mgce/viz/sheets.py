@@ -1,4 +1,4 @@
-"""Thumbnails, and contact sheets of them with coloured borders."""
+"""Images laid out: thumbnails, contact sheets with coloured borders, and their places on a t-SNE map."""
 
 import math
 from collections.abc import Sequence
@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from PIL import Image, ImageOps
+from sklearn.manifold import TSNE
+from sklearn.preprocessing import minmax_scale, normalize
 
 from mgce.data.dataset import Dataset
 from mgce.data.images import UNREADABLE, ImageLike, read_image
@@ -108,3 +110,17 @@ def thumbnail(image: ImageLike, side: int, pad: str | None = None) -> Image.Imag
     corner = (small.width - width) // 2, (small.height - height) // 2
     small.paste(picture.resize((width, height), reducing_gap=2), corner)
     return small
+
+
+def tsne_map(x: np.ndarray, seed: int = 0, start: np.ndarray | None = None) -> np.ndarray:
+    """Vectors [N, D] -> places [N, 2] from 0 to 1.
+
+    `start` is an earlier map of the same images. The new map then stays like it, so that the eye can follow.
+    """
+    x = normalize(x.astype(np.float32))
+    if len(np.unique(x, axis=0)) < 4:  # t-SNE has nothing to arrange
+        return np.random.default_rng(seed).uniform(0.1, 0.9, (len(x), 2)).astype(np.float32)
+    tsne = TSNE(perplexity=min(20, (len(x) - 1) / 3), max_iter=500, random_state=seed)
+    if start is not None:
+        tsne.set_params(init=2 * np.sqrt(len(x)) * start, early_exaggeration=1)  # about as wide as t-SNE's own maps
+    return minmax_scale(tsne.fit_transform(x)).clip(0, 1)

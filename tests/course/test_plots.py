@@ -13,10 +13,9 @@ from mgce.cluster.communities import infomap
 from mgce.cluster.graph import EdgeRule, knn_graph
 from mgce.cluster.neighbours import nearest
 from mgce.course.plots.experts import plot_flow
-from mgce.course.plots.found import mistakes, plot_category, plot_groups
+from mgce.course.plots.found import mistakes, plot_category, plot_groups, plot_temperature
 from mgce.course.plots.graphs import plot_semi_infomap, toy_points
 from mgce.course.plots.problem import plot_map, plot_matching
-from mgce.course.plots.training import plot_temperature
 from mgce.data.dataset import Dataset
 from mgce.viz.sheets import plot_case
 from mgce.viz.style import NEW, OLD

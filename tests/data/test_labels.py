@@ -15,7 +15,7 @@ from mgce.curate.source import Source
 from mgce.data import collection, folder, tables
 from mgce.data.collection import Collection
 from mgce.data.images import read_image
-from mgce.data.labels import labels_of_images, labels_of_vectors
+from mgce.data.matching import labels_of_images, labels_of_vectors
 from mgce.data.tables import write_table
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*may mean no label")

@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from mgce.data.labels import labels_of_images
+from mgce.data.matching import labels_of_images
 from mgce.data.tables import read_table, write_table
 
 SITES = ["siteA/1.jpg", "siteA/2.jpg", "siteB/1.jpg"]

@@ -6,7 +6,7 @@ from zipfile import ZipFile
 import openpyxl
 import pytest
 
-from mgce.data.labels import labels_of_images
+from mgce.data.matching import labels_of_images
 
 
 @pytest.fixture

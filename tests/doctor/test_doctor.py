@@ -7,14 +7,14 @@ from machine.emulator import Graph, emulated_card
 from mgce.bank.store import Store
 from mgce.cli import main
 from mgce.cluster import neighbours
-from mgce.doctor import checks, trials
+from mgce.doctor import checks
 
 
 @pytest.fixture
 def small(monkeypatch):
-    monkeypatch.setattr(trials, "VIT", {"img_size": 32, "patch_size": 8, "embed_dim": 64, "depth": 2, "num_heads": 1})
-    mgce = trials.MGCE
-    monkeypatch.setattr(trials, "MGCE", lambda **settings: mgce(**settings | {"hidden_dim": 32, "workers": 1}))
+    monkeypatch.setattr(checks, "VIT", {"img_size": 32, "patch_size": 8, "embed_dim": 64, "depth": 2, "num_heads": 1})
+    mgce = checks.MGCE
+    monkeypatch.setattr(checks, "MGCE", lambda **settings: mgce(**settings | {"hidden_dim": 32, "workers": 1}))
 
 
 def verdicts(capsys):

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from mgce import evaluate
-from mgce.evaluation.hierarchy import concepts_by_expert
+from mgce.evaluation.errors import concepts_by_expert
 from mgce.evaluation.hierarchy_plots import plot_hierarchy, plot_tree
 
 TONES = pd.DataFrame({"class": ["red", "yellow", "green", "blue", "grey"], "tone": ["warm"] * 2 + ["cool"] * 3})

@@ -5,9 +5,15 @@ import pytest
 
 from mgce.studies.case import case_table, is_apart
 from mgce.studies.catalogue import Study
+from mgce.studies.markup import as_latex, as_markdown
 from mgce.studies.plots import plot_study
-from mgce.studies.tables import TUNED, cells_of, latex, markdown, pages, summary
-from mgce.studies.verdicts import answers, difference, verdict
+from mgce.studies.tables import TUNED, cells_of, pages, summary
+from mgce.studies.verdicts import answers, mean_gap, verdict
+
+
+def difference(*arguments):
+    gap = mean_gap(*arguments)
+    return gap.mean, gap.margin
 
 
 def rows(variant, scores, dataset="birds", frozen=0.4):
@@ -28,8 +34,8 @@ def test_a_table_has_percent_deviations_data_sets_as_columns_and_the_best_floor(
 
 def test_a_users_names_stay_text():
     table = rows("<b>50%|a_b & \\x", [0.5])
-    assert r"| \<b\>50%\|a\_b \& \\x | 50.0 |" in markdown(table)
-    assert r"\textless{}b\textgreater{}50\%\textbar{}a\_b \& \textbackslash{}x & 50.0" in latex(table)
+    assert r"| \<b\>50%\|a\_b \& \\x | 50.0 |" in as_markdown(summary(table))
+    assert r"\textless{}b\textgreater{}50\%\textbar{}a\_b \& \textbackslash{}x & 50.0" in as_latex(summary(table))
     assert pages(Study("<i>", None, {}), table.assign(note="<u>"))[".md"].count(r"\<") == 3
 
 
