@@ -70,12 +70,11 @@ class MGCE:
             previous: an earlier run on this collection, whose categories stay unless there is a clear reason.
         """
         inputs = Inputs.of(Collection.of(images, labels, paths), truth)
-        return self._keep(fit(self.request, inputs, _path(out), previous, on_epoch, on_frozen), inputs, out)
+        return self._fit(fit, inputs, out, previous=previous, on_epoch=on_epoch, on_frozen=on_frozen)
 
     def fit_dataset(self, dataset: Dataset, out: Place | None = None, *, on_epoch: OnEpoch | None = None) -> Self:
         """fit() on a benchmark, scored against its true classes, and on its held-out images if it has some."""
-        inputs = Inputs.of_dataset(dataset)
-        return self._keep(fit(self.request, inputs, _path(out), on_epoch=on_epoch), inputs, out)
+        return self._fit(fit, Inputs.of_dataset(dataset), out, on_epoch=on_epoch)
 
     def fit_vectors(
         self,
@@ -90,10 +89,11 @@ class MGCE:
         """fit() on vectors [N, D] from any model. Nothing trains, so this run has 0 epochs."""
         x = unit(check_vectors(vectors))
         inputs = Inputs.of(Collection.of_vectors(x, labels, paths), truth, x)
-        return self._keep(fit_vectors(self.request, inputs, _path(out), previous), inputs, out)
+        return self._fit(fit_vectors, inputs, out, previous=previous)
 
-    def _keep(self, fitted: Fitted, inputs: Inputs, out: Place | None) -> Self:
-        self._fitted, self._images = fitted, inputs.data.images
+    def _fit(self, how: Callable[..., Fitted], inputs: Inputs, out: Place | None, **options: Any) -> Self:
+        folder = None if out is None else Path(out).expanduser()
+        self._fitted, self._images = how(self.request, inputs, folder, **options), inputs.data.images
         if out is not None:
             self.save(out)  # the run is there already, so this only adds the report
         return self
@@ -219,7 +219,3 @@ class MGCE:
 
     def __repr__(self) -> str:
         return f"MGCE({', '.join(f'{name}={value!r}' for name, value in self.request.items())})"
-
-
-def _path(folder: Place | None) -> Path | None:
-    return None if folder is None else Path(folder).expanduser()

@@ -1,6 +1,6 @@
 """One action of a review, collected as the effects that its line of the journal holds."""
 
-from typing import Any
+from collections import defaultdict
 
 import numpy as np
 
@@ -14,13 +14,10 @@ class Action:
 
     def __init__(self, decisions: Decisions) -> None:
         self.decisions = decisions
-        self.effects: Entry = {}
+        self.effects: Entry = defaultdict(list)
         self.said = ""
         self.at = ""  # the category to look at afterwards...
         self.start: str | None = None  # ...and after an undo, if that is another
-
-    def add(self, effect: str, item: Any) -> None:
-        self.effects.setdefault(effect, []).append(item)
 
     def put(self, rows: np.ndarray, category: str, decision: str) -> None:
         """It skips the images that a decision at least as strong has put there. Looking is stronger than bulk."""
@@ -34,12 +31,14 @@ class Action:
         unchanged = as_strong & (now.category[rows] == category)
         rows = rows[~unchanged]
         if len(rows):
-            self.add("put", {"category": category, "decision": decision, "paths": [now.keys[row] for row in rows]})
+            self.effects["put"].append(
+                {"category": category, "decision": decision, "paths": [now.keys[i] for i in rows]}
+            )
 
     def rule_out(self, rows: np.ndarray, category: str) -> None:
         rows = rows[~self.decisions.is_ruled_out(category)[rows]]
         if len(rows):
-            self.add("not", {"category": category, "paths": [self.decisions.keys[row] for row in rows]})
+            self.effects["not"].append({"category": category, "paths": [self.decisions.keys[i] for i in rows]})
 
     def move(self, rows: np.ndarray, category: str, decision: str) -> None:
         """Whoever moves an image also says that it is not what it was."""
@@ -51,14 +50,14 @@ class Action:
     def move_to_new(self, rows: np.ndarray, decision: str) -> str:
         """Returns the new category's number."""
         name = next(self.decisions.fresh_names())
-        self.add("unnamed", name)
+        self.effects["unnamed"].append(name)
         self.move(rows, name, decision)
         return name
 
     def keep_apart(self, category: str, others: list[str]) -> None:
         for other in others:
             if other and frozenset((category, other)) not in self.decisions.apart:
-                self.add("apart", [category, other])
+                self.effects["apart"].append([category, other])
 
     def merge(self, categories: list[str], into: str, decision: str) -> None:
         """A name outlasts a number, whichever way round they are given."""
@@ -69,7 +68,7 @@ class Action:
                 raise ValueError(f"{into} has no name: merge into whichever of {listed(named)} should stay")
             categories = [name for name in (*categories, into) if name != named[0]]
             into = named[0]
-        rows = np.concatenate([now.members(name) for name in categories])
+        rows = now.members(*categories)
         self.said = f"Merged {listed(categories)} into {into}: {counted(len(rows))} joined {len(now.members(into)):,}."
         if into in now.unnamed:  # it lasts only through its placed images, so its own are placed too
             rows = np.r_[rows, now.members(into)]

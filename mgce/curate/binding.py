@@ -50,11 +50,9 @@ def bind(fitted: Run, today: Today, anchors: np.ndarray) -> tuple[Run, Decisions
     reviewed = decisions.category
     fixed = decisions.placed | anchors
 
-    # The fit has numbered its new categories from 1. Each gets its old name back, or a number that is still free.
-    inherited = _inherited_names(table, reviewed, fixed)
-    unheard_of = [name for name in fitted.names["new"] if name not in inherited]
-    numbers = list(islice(decisions.fresh_names(), len(unheard_of)))
-    category = _renamed(table.category.to_numpy(), inherited | dict(zip(unheard_of, numbers, strict=True)))
+    # The fit has numbered its new categories from 1. Each gets its old name back or, for now, a mark that no name has.
+    marked = {name: f"\0{name}" for name in fitted.names["new"]}
+    category = _renamed(table.category.to_numpy(), marked | _inherited_names(table, reviewed, fixed))
 
     # Then the decisions overrule it. An image in a category that was ruled out goes back to where the review left it.
     category[fixed] = reviewed[fixed]
@@ -67,9 +65,9 @@ def bind(fitted: Run, today: Today, anchors: np.ndarray) -> tuple[Run, Decisions
         sent_back |= wrong
     _disband(category, [decisions.is_ruled_out(name) & ~decisions.placed for name in sorted(decisions.rejected)])
 
-    # That may have emptied a new category, so the free numbers are given out again, the largest category first.
-    lasted = [name for name, _ in Counter(category).most_common() if name in numbers]
-    numbers = numbers[: len(lasted)]
+    # That may have emptied a marked category. Those that are left get the free numbers, the largest first.
+    lasted = [name for name, _ in Counter(category).most_common() if name.startswith("\0")]
+    numbers = list(islice(decisions.fresh_names(), len(lasted)))
     category = _renamed(category, dict(zip(lasted, numbers, strict=True)))
     after = Decisions(today.paths, category, decisions.to_carry() | {"unnamed": decisions.unnamed.union(numbers)})
 

@@ -1,6 +1,5 @@
 """`mgce discover` and `mgce predict`: a folder in, a table and a report out."""
 
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,14 +7,15 @@ from typing import Any
 import pandas as pd
 
 from mgce.config import Config
+from mgce.curate.export import csv_target, write_csv
 from mgce.curate.report import write_report
 from mgce.curate.source import Source
+from mgce.curate.today import Today
 from mgce.curate.trust import classes_to_hide, rediscovery, verdict
-from mgce.data.tables import write_table
 from mgce.machine.progress import say
 from mgce.model import MGCE
 from mgce.runs.assignments import COLUMNS
-from mgce.runs.folder import REPORT, TRUST, Run, read_manifest, write_json, write_whole
+from mgce.runs.folder import REPORT, TRUST, Run, write_json
 from mgce.runs.places import Place, to_record
 
 FROZEN = "frozen"  # in the run folder: the table and the report before training
@@ -36,7 +36,7 @@ def discover(source: Place, out: Place, labels: Place | None = None, *, trust: b
     hidden = classes_to_hide(found.labels, config.seed) if trust else []
     say(str(found) + (". --trust adds a second training run." if trust else "."), config.verbose)
 
-    _fit(model, found, out, on_frozen=partial(_write_frozen, found, config, out / FROZEN))
+    fit_to(model, found, found.labels, out, on_frozen=partial(_write_frozen, found, config, out / FROZEN))
 
     # A review and `update` must find the images and the table again.
     manifest = model.run_.manifest
@@ -46,8 +46,8 @@ def discover(source: Place, out: Place, labels: Place | None = None, *, trust: b
         write_json(out / "config.json", manifest)
 
     if hidden:
-        fewer = replace(found, labels=[None if label in hidden else label for label in found.labels])
-        rerun = _fit(MGCE(model.config_, report=False), fewer, out / "trust")
+        fewer = [None if label in hidden else label for label in found.labels]
+        rerun = fit_to(MGCE(model.config_, report=False), found, fewer, out / "trust")
         result = rediscovery(rerun.assignments_, found.labels, hidden)
         write_json(out / TRUST, result)
         if config.report:
@@ -58,8 +58,7 @@ def discover(source: Place, out: Place, labels: Place | None = None, *, trust: b
 
 def predict(run: Place, source: Place, out: Place, **settings: Any) -> pd.DataFrame:
     """Place a folder's images, or an .npy's vectors, in the reviewed categories, and write the table to `out`."""
-    out = Path(out).expanduser()
-    _check_target(out)
+    out = csv_target(out, "table of predictions", ",".join(COLUMNS) + "(,novelty)?(,duplicate_group)?")
     model = MGCE.load(run, **settings)
     found = Source.read(source, labelled=False)
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -67,33 +66,20 @@ def predict(run: Place, source: Place, out: Place, **settings: Any) -> pd.DataFr
         table = model.predict(found.files, paths=found.paths)
     else:
         table = model.predict_vectors(found.vectors)
-    write_whole(out, lambda path: write_table(table, path))
+    write_csv(table, out)
     return table
 
 
-def _fit(model: MGCE, source: Source, out: Path, **for_images: Any) -> MGCE:
-    if source.vectors is None:
-        return model.fit(source.files, source.labels, out=out, paths=source.paths, **for_images)
-    return model.fit_vectors(source.vectors, source.labels, out=out, paths=source.paths)
+def fit_to(model: MGCE, found: Source | Today, labels: list, out: Path, on_frozen: Any = None, **more: Any) -> MGCE:
+    if found.vectors is None:
+        return model.fit(found.files, labels, out=out, paths=found.paths, on_frozen=on_frozen, **more)
+    return model.fit_vectors(found.vectors, labels, out=out, paths=found.paths, **more)
 
 
 def _write_frozen(source: Source, config: Config, folder: Path, run: Run) -> None:
     """The result before training, for a person to look at meanwhile."""
-    folder.mkdir(exist_ok=True)
-    write_whole(folder / "assignments.csv", lambda path: write_table(run.assignments, path))
+    write_csv(run.assignments, folder / "assignments.csv")
     if config.report:
         write_report(run, source.files, folder)
     first = folder / (REPORT if config.report else "assignments.csv")
     say(f"Before training there are {run.metrics['n_categories']} categories. Look meanwhile: {first}", config.verbose)
-
-
-def _check_target(out: Path) -> None:
-    """Only an earlier table of predictions is replaced."""
-    if out.suffix.lower() != ".csv" or out.is_dir():
-        raise ValueError(f"--out must name a .csv file, not {out}")
-    if out.exists():
-        with out.open(encoding="utf-8-sig", errors="replace") as file:
-            header = file.readline(100).strip().split(",")
-        ours = header == [""] or (header[:4] == COLUMNS and {*header[4:]} <= {"novelty", "duplicate_group"})
-        if not ours or (out.name == "assignments.csv" and read_manifest(out.parent)):
-            raise FileExistsError(f"{out} exists, and is no earlier table of predictions: choose another --out")

@@ -1,6 +1,6 @@
 """What leaves a review: a folder per category, a manifest, or a label table. The images are only read."""
 
-import errno
+import re
 import shutil
 import warnings
 from pathlib import Path
@@ -11,7 +11,7 @@ from pathvalidate import sanitize_filename
 
 from mgce.data.names import as_text, counted, listed
 from mgce.data.tables import write_table
-from mgce.runs.folder import write_whole
+from mgce.runs.folder import read_manifest, write_whole
 from mgce.runs.places import Photographs, Place
 from mgce.runs.rounds import Round, find_round
 
@@ -36,7 +36,7 @@ def export(
         raise ValueError("export needs --out DIR, --manifest FILE.csv, or both")
     found = Round(find_round(run, round))
     if manifest:
-        _check_manifest(Path(manifest).expanduser())  # so that a refusal of either leaves nothing behind
+        manifest = csv_target(manifest, "manifest", "path,category,status,decided_by,.*")  # before any file is copied
     photographs = Photographs(found.run, source)
     if source or found.run.manifest["input"] == "images":
         print(photographs)
@@ -44,12 +44,12 @@ def export(
         n_images = write_folders(found, photographs, out, link)
         print(f"{'Linked' if link else 'Copied'} {counted(n_images)} into {out}")
     if manifest:
-        print(f"Wrote {write_manifest(found, photographs, manifest)}")
+        write_csv(_manifest(found, photographs), Path(manifest), EXCEL)
+        print(f"Wrote {manifest}")
 
 
-def write_manifest(round: Round, photographs: Photographs, file: Place) -> Path:
+def _manifest(round: Round, photographs: Photographs) -> pd.DataFrame:
     """A row per image, which tells a person's decisions from the model's guesses. docs/review.md gives the columns."""
-    file = Path(file).expanduser()
     table, decisions = round.reviewed().assignments, round.decisions
     # An image that a person took out of one category may have been given another by a later round.
     by_person = decisions.by_person & (decisions.placed | (decisions.category == ""))
@@ -61,17 +61,15 @@ def write_manifest(round: Round, photographs: Photographs, file: Place) -> Path:
         ruled_out=["; ".join(record.get("not", ())) for record in decisions.records()],
         file=photographs.changes(photographs.folder, table.index) if round.run.manifest["input"] == "images" else "",
     )
-    _write_csv(manifest.join(table.drop(columns=manifest.columns, errors="ignore")), file)
-    return file
+    return manifest.join(table.drop(columns=manifest.columns, errors="ignore"))
 
 
 def write_labels(round: Round, file: Path) -> None:
     """The named images alone; but a table of vectors has a row for each."""
-    _check_csv(file)
     table = round.reviewed().assignments
     labels = np.select([table.status == "labelled", ~round.readable], [table.category, round.decisions.labels], "")
     rows = pd.DataFrame({"path": table.path, "label": labels})
-    _write_csv(rows if round.run.manifest["input"] == "vectors" else rows[rows.label != ""], file)
+    write_csv(rows if round.run.manifest["input"] == "vectors" else rows[rows.label != ""], file, EXCEL)
 
 
 def write_folders(round: Round, photographs: Photographs, out: Place, link: bool) -> int:
@@ -114,23 +112,22 @@ def write_folders(round: Round, photographs: Photographs, out: Place, link: bool
     return len(table)
 
 
-def _check_csv(file: Path) -> None:
+def csv_target(place: Place, kind: str, header: str) -> Path:
+    """A file that exists may be replaced only if it is empty, or an earlier one of this `kind`, with that `header`."""
+    file = Path(place).expanduser()
     if file.suffix.lower() != ".csv" or file.is_dir():
-        raise ValueError(f"the table must be a .csv file, not {file}")
-
-
-def _check_manifest(file: Path) -> None:
-    _check_csv(file)
+        raise ValueError(f"the {kind} must be a .csv file, not {file}")
     if file.is_file():
         with file.open(encoding=EXCEL, errors="replace") as old:
-            header = old.readline(100)
-        if header and not header.startswith("path,category,status,decided_by,"):
-            raise FileExistsError(f"{file} exists, and is no earlier manifest: choose another name")
+            is_ours = re.fullmatch(f"({header})?", old.readline(100).strip())
+        if not is_ours or (file.name == "assignments.csv" and read_manifest(file.parent)):
+            raise FileExistsError(f"{file} exists, and is no earlier {kind}: choose another name")
+    return file
 
 
-def _write_csv(table: pd.DataFrame, file: Path) -> None:
+def write_csv(table: pd.DataFrame, file: Path, encoding: str = "utf-8") -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
-    write_whole(file, lambda path: write_table(table, path, EXCEL))
+    write_whole(file, lambda path: write_table(table, path, encoding))
 
 
 def _targets(table: pd.DataFrame) -> dict[str, str]:
@@ -160,11 +157,8 @@ def _link(image: Path, target: Path) -> None:
     try:
         target.symlink_to(image)
     except OSError as refusal:
-        if refusal.errno == errno.ENOSPC:
-            raise
         try:
             target.hardlink_to(image)
         except OSError as error:
-            raise OSError(
-                f"cannot link {image} ({error.strerror}): export to the images' own drive, or leave out --link"
-            ) from error
+            reasons = f"{refusal.strerror}; {error.strerror}"
+            raise OSError(f"cannot link {image} ({reasons}): export to its own drive, or leave out --link") from error

@@ -1,5 +1,6 @@
 """What is like what, as a review goes on: by the cosine, in the space where the run made its categories."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -63,6 +64,7 @@ class Likeness:
         found = others[np.argsort(-cosines[others], kind="stable")[:count]]
         return found, cosines[found]
 
+    @cached_property
     def places(self) -> np.ndarray:
         """[N, 2] from 0 to 1: a t-SNE map of a sample, with every other image among its three nearest of those."""
         rng = np.random.default_rng(0)

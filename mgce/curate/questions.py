@@ -7,10 +7,11 @@ its size times the chance that it is misplaced, so the queue covers much with fe
 import hashlib
 import math
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
-from scipy.cluster.hierarchy import ward
+from scipy.cluster.hierarchy import to_tree, ward
 from scipy.spatial.distance import squareform
 from scipy.special import expit
 
@@ -55,20 +56,11 @@ class Questions:
         self._cache: dict[tuple[str, bytes, bytes], list[Group]] = {}
 
     def best(self, count: int) -> list[Question]:
-        decisions, groups = self.round.decisions, self._groups()
-        ranked = [(worth, group.rows) for worth, group in zip(self._worths(groups), groups, strict=True)]
-        ranked.sort(key=lambda pair: -pair[0])
+        decisions, ranked = self.round.decisions, self._ranked()
         left_out = self.left_out[~decisions.placed[self.left_out] & ~decisions.junk[self.left_out]]
         if len(set(decisions.category[left_out])) == 1:  # a person has just shown that these are misplaced
-            ranked.insert(0, (len(left_out), left_out))
-        found: list[Question] = []
-        for worth, rows in ranked:
-            if len(found) == count:
-                break
-            question = self._ask(rows, worth)
-            if question and all(question.key != other.key for other in found):
-                found.append(question)
-        return found
+            ranked = [(len(left_out), left_out), *(pair for pair in ranked if not np.array_equal(pair[1], left_out))]
+        return list(islice(filter(None, (self._ask(rows, worth) for worth, rows in ranked)), count))
 
     def distinct_part(self, category: str) -> np.ndarray:
         """The side of the tree's first fork that has fewer decided images, or else fewer images."""
@@ -85,7 +77,7 @@ class Questions:
         for name, members in ({"": unsorted} | decisions.groups).items():
             key = name, members.tobytes(), decisions.placed[members].tobytes()
             self._cache[key] = before[key] if key in before else self._cut(name, members)
-        return [group for groups in self._cache.values() for group in groups] if decisions.groups else []
+        return [group for groups in self._cache.values() for group in groups]
 
     def _cut(self, name: str, members: np.ndarray) -> list[Group]:
         decisions, vectors = self.round.decisions, self.likeness.vectors
@@ -116,28 +108,26 @@ class Questions:
         nearest[sample] = np.arange(len(sample))
 
         distances = np.sqrt((2 - 2 * cosines[sample]).clip(0))
-        forks = ward(squareform(distances, checks=False))[:, :2].astype(int)  # from the leaves to the root
-        leaves = [[leaf] for leaf in range(len(sample))]  # under each node
-        for left, right in forks:
-            leaves.append(leaves[left] + leaves[right])
-        sides = forks[::-1][:FORKS].ravel()  # from the root down
-        return [members[np.isin(nearest, leaves[side], kind="table")] for side in sides]
+        _, nodes = to_tree(ward(squareform(distances, checks=False)), rd=True)  # the leaves, then the forks to the root
+        sides = [side for fork in nodes[len(sample) :][::-1][:FORKS] for side in (fork.left, fork.right)]
+        return [members[np.isin(nearest, side.pre_order(), kind="table")] for side in sides]
 
-    def _worths(self, groups: list[Group]) -> list[float]:
-        if not groups:
+    def _ranked(self) -> list[tuple[float, np.ndarray]]:
+        """Each group's worth and rows, the best first."""
+        if not self.round.decisions.groups or not (groups := self._groups()):
             return []
         summaries, apart = self.likeness.summaries(), self.round.decisions.apart
         column = {name: i for i, name in enumerate(summaries)}
         centres = np.array([summary.centre for summary in summaries.values()])
         cosines = np.array([group.centre for group in groups]) @ centres.T
-        worths = []
+        ranked = []
         for group, to_each in zip(groups, cosines, strict=True):
             ignored = {group.home}
             if group.to_rest is None:  # what was ruled out is no reason to ask again
                 ignored = ignored.union(*(pair for pair in apart if group.home in pair))
             to_each[[column[name] for name in ignored if name in column]] = 0
-            worths.append(len(group.rows) * float(chance_misplaced(group, to_each.max())))
-        return worths
+            ranked.append((len(group.rows) * float(chance_misplaced(group, to_each.max())), group.rows))
+        return sorted(ranked, key=lambda pair: -pair[0])
 
     def _ask(self, rows: np.ndarray, worth: float) -> Question | None:
         """Nothing, if it has been answered before."""

@@ -11,11 +11,11 @@ from collections.abc import Sequence
 from io import BytesIO
 from itertools import chain
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote, unquote
 
-import jinja2
 import numpy as np
+import pandas as pd
+from jinja2 import StrictUndefined, Template
 from markupsafe import Markup
 
 from mgce.bank.fill import prefetch
@@ -49,10 +49,8 @@ def write_report(run: Run, images: Sequence[ImageLike], folder: Path) -> None:
     paths, root = _short_paths(images, table.path.tolist())
     shown = _rows_to_show(found, groups, [*outliers[:LISTED], *suspects.index[:LISTED]])
 
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    template = environment.from_string(Path(__file__).with_name("report.html.j2").read_text(encoding="utf-8"))
+    text = Path(__file__).with_name("report.html.j2").read_text(encoding="utf-8")
+    template = Template(text, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     page = template.render(
         metrics=run.metrics,
         round=number_of(run),
@@ -160,22 +158,13 @@ def _common_folder(folders: list[Path]) -> Path | None:
     return None if common == common.parent or common in Path.home().parents else common
 
 
-def _map(run: Run, rows: list[int]) -> list[dict[str, Any]]:
+def _map(run: Run, rows: list[int]) -> list[dict]:
     """A t-SNE map, in percent. The first image in each cell of a grid gets a thumbnail, and the others a dot."""
     if not rows:
         return []
     places = 0.03 + 0.94 * tsne_map(findings.vectors_of(run)[rows])
-    numbers = findings.numbers_of(run)
-    first = set(np.unique((places * MAP_GRID).astype(int), axis=0, return_index=True)[1].tolist())
-    n_known = len(run.names["known"])
-    return [
-        {
-            "row": row,
-            "left": round(100 * float(left), 1),
-            "top": round(100 * float(top), 1),
-            "is_first": i in first,
-            "category": numbers[row],
-            "kind": "outlier" if numbers[row] < 0 else "known" if numbers[row] < n_known else "new",
-        }
-        for i, (row, (left, top)) in enumerate(zip(rows, places, strict=True))
-    ]
+    points = pd.DataFrame((100 * places.astype(float)).round(1), columns=["left", "top"])
+    is_first = ~pd.DataFrame((places * MAP_GRID).astype(int)).duplicated()
+    numbers = findings.numbers_of(run)[rows]
+    kind = np.select([numbers < 0, numbers < len(run.names["known"])], ["outlier", "known"], "new")
+    return points.assign(row=rows, is_first=is_first, category=numbers, kind=kind).to_dict("records")

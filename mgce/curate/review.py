@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from functools import cached_property
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
@@ -14,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from mgce.curate.action import Action
-from mgce.curate.export import write_folders, write_labels
+from mgce.curate.export import csv_target, write_folders, write_labels
 from mgce.curate.likeness import Likeness
 from mgce.curate.questions import Question, Questions
 from mgce.data.names import NO_LABEL, counted, listed, spelt_as
@@ -41,6 +40,8 @@ class Review:
         self.folder, self.run, self.source = self.round.folder, self.round.run, source
         self.decisions  # noqa: B018 (a journal that does not fit the run is refused at once)
         self.said = self.round.journal.entries[-1]["said"] if self.round.journal.entries else ""
+        self.likeness = Likeness(self.round)
+        self._questions = Questions(self.likeness)
         self._saved: set[Path] = set()
         if not isinstance(run, Round) and Journal(self.folder).entries:
             say("This trial starts afresh, and keeps nothing. Review.open goes on with the run's review.", True)
@@ -53,14 +54,6 @@ class Review:
     @property
     def decisions(self) -> Decisions:
         return self.round.decisions
-
-    @cached_property
-    def likeness(self) -> Likeness:
-        return Likeness(self.round)
-
-    @cached_property
-    def _questions(self) -> Questions:
-        return Questions(self.likeness)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -81,7 +74,7 @@ class Review:
                 action.merge(categories, name, "named")
                 return
             others = [other for other in categories if other != name]
-            rows = self._members(categories)
+            rows = self.decisions.members(*categories)
             action.said = f"Gave {listed(others)} the name {name}" if others else f"Confirmed {name}"
             action.said += f": {counted(len(rows))}."
             action.join(others, name, rows, "named")
@@ -137,12 +130,12 @@ class Review:
         with self._action("reject") as action:
             categories = self._categories(category)
             has_label = self.decisions.labels != ""
-            rows = self._members(categories)
+            rows = self.decisions.members(*categories)
             rows = rows[~has_label[rows]]
             action.move(rows, "", "rejected")
             for name in categories:
                 if not has_label[self.decisions.members(name)].any():
-                    action.add("rejected", name)
+                    action.effects["rejected"].append(name)
             action.said = f"Rejected {listed(categories)}: {counted(len(rows))} now in no category."
             action.at = categories[0]
 
@@ -192,6 +185,7 @@ class Review:
         with self.round.alone():
             if actions := self.decisions.actions:
                 self._record({"action": "undo", "said": f"Undone: {actions[-1]['said']}", "at": actions[-1]["from"]})
+                self._questions.left_out = np.zeros(0, int)
             else:
                 self.said = "There is nothing to undo" + (" in this round." if self.round.number > 1 else ".")
 
@@ -247,7 +241,7 @@ class Review:
         if file.exists() and file not in self._saved:
             raise FileExistsError(f"{file} exists: choose another name")
         self.round.say_if_outdated()
-        write_labels(self.round, file)
+        write_labels(self.round, csv_target(file, "label table", ".*"))
         self._saved.add(file)
         return file
 
@@ -277,10 +271,12 @@ class Review:
                 self.said = "Nothing changed: that was so already, or the images keep the labels that they came with."
 
     def _record(self, entry: Entry) -> None:
-        self.round.record(entry | {"time": datetime.now(UTC).isoformat(timespec="seconds")})
+        """Write it to the journal, and only then let it take effect."""
+        decisions = self.decisions
+        entry["time"] = datetime.now(UTC).isoformat(timespec="seconds")
+        self.round.journal.append(entry)
+        decisions.apply([entry])
         self.said = entry["said"]
-        if entry["action"] == "undo":
-            self._questions.left_out = np.zeros(0, int)
 
     def _valid_name(self, typed: str) -> str:
         """A category that exists, or a name that a new one may have."""
@@ -305,9 +301,6 @@ class Review:
             if name not in existing:
                 raise ValueError(f"there is no category {name!r}")
         return names
-
-    def _members(self, categories: list[str]) -> np.ndarray:
-        return np.flatnonzero(np.isin(self.decisions.category, categories))
 
     def _rows(self, given: Images, or_categories: bool = False) -> np.ndarray:
         """In order, and each once. With `or_categories`, a category's name stands for its images."""

@@ -90,15 +90,12 @@ class Today:
         if self.vectors is None:  # an image's label may depend on which earlier image it is
             labels = self._labels_of_images(photographs.folder, kept)
         self.decisions = self._decide(records, self._respelt(labels) if labels else kept)
+        # As from another model, so that the old guesses count for nothing.
+        self.has_new_vectors = self.vectors is not None and 2 * len(self.changes.get("edited", ())) > len(self.paths)
 
     def from_old_rows(self, values: np.ndarray, fill: Any) -> np.ndarray:
         """From a value per row of the old run to one per image of today."""
         return np.where(self.old_rows >= 0, values[self.old_rows], fill)
-
-    @property
-    def has_new_vectors(self) -> bool:
-        """As from another model, so that the old guesses count for nothing."""
-        return self.vectors is not None and 2 * len(self.changes.get("edited", ())) > len(self.paths)
 
     def to_carry(self) -> dict[str, Any]:
         """For round.json, beside the decisions."""
@@ -194,10 +191,8 @@ class Today:
         """The rows whose file was only turned or given keywords, say: the old run still sorts it as it did."""
         if not old_rows:
             return []
-        before_review = Fitted(
-            self.old.run, resolve(run_settings(self.old.run.manifest) | machine | {"verbose": False})
-        )
-        now = before_review.predict(Collection.of(self.files[row] for row in old_rows))
+        config = resolve(run_settings(self.old.run.manifest) | machine | {"verbose": False})
+        now = Fitted(self.old.run, config).predict(Collection.of(self.files[row] for row in old_rows))  # unreviewed
         then = self.old.run.assignments.iloc[list(old_rows.values())].reset_index()
         same = (now.category == then.category) & (now.status != "unreadable") & (then.status != "unreadable")
         return list(compress(old_rows, same))
@@ -298,9 +293,7 @@ def _vectors_file(old: Round, given: Place | None) -> Path | None:
 def _label_table(old: Round, given: Place | None, source: Path | None) -> Path | None:
     """The run's own is sought relative to the run, then relative to the `source` of today, then where it was."""
     if given is not None:
-        if not (table := Path(given).expanduser().absolute()).is_file():
-            raise FileNotFoundError(f"there is no label table at {table}")
-        return table
+        return Path(given).expanduser().absolute()
     if not (stored := old.run.manifest.get("labels")):
         return None
     places = [place for place, is_recorded in places_of(old.run, "labels", Path(stored)).items() if is_recorded]

@@ -13,13 +13,14 @@ import pandas as pd
 
 from mgce.config import Config, resolve, revise
 from mgce.curate.binding import bind, choose_anchors, labels_to_fit
+from mgce.curate.discover import fit_to
 from mgce.curate.likeness import Likeness
 from mgce.curate.today import Today
 from mgce.data.names import counted, listed
 from mgce.machine.progress import say
 from mgce.model import MGCE
-from mgce.runs.folder import Run, is_finished
-from mgce.runs.key import IMAGES, MACHINE, run_key, run_settings
+from mgce.runs.folder import Run, is_finished, weights_fingerprints
+from mgce.runs.key import IMAGES, MACHINE, differences, run_key, run_settings
 from mgce.runs.places import Place, to_record
 from mgce.runs.review_decisions import Decisions
 from mgce.runs.rounds import Round, find_round, history, read_round
@@ -47,6 +48,8 @@ def update(run: Place, out: Place, source: Place | None = None, labels: Place | 
     config = resolve(revise({"report": old.run.manifest["report"]} | stored, settings))
     changed = {name for name, value in run_settings(config).items() if value != stored[name]}
     machine = {name: getattr(config, name) for name in (*MACHINE, "backbone")}
+    if "backbone" in changed and _has_same_weights(old.run.manifest, config):  # its file has moved
+        changed.remove("backbone")
     if is_repeat:
         n_labelled_classes = len(set(_fitted_labels(old.run)) - {""})
         if config.n_categories and max(config.n_categories, n_labelled_classes) == stored["n_categories"]:
@@ -56,7 +59,8 @@ def update(run: Place, out: Place, source: Place | None = None, labels: Place | 
         say(f"{out} holds this round, finished. {old.carried['said']} For another, give a new --out.", config.verbose)
     else:
         with old.alone():
-            today = Today(old, source, labels, machine | {"backbone": stored["backbone"]})
+            its_own = {"backbone": stored["backbone"]} if "backbone" in changed else {}
+            today = Today(old, source, labels, machine | its_own)
             say(f"{today.read} {today.describe()}".strip(), config.verbose)
             afresh = "granularity" in settings or bool(changed - {"epochs", "seed"}) or today.has_new_vectors
             _make_round(today, config, afresh, out)
@@ -65,6 +69,11 @@ def update(run: Place, out: Place, source: Place | None = None, labels: Place | 
     model = MGCE.load(out, round=read_round(out)["round"], **machine)
     model.save(out)  # the run is there already, so this only adds the report
     return model
+
+
+def _has_same_weights(manifest: dict[str, Any], config: Config) -> bool:
+    now = manifest["fingerprints"] | (weights_fingerprints(config) if manifest["input"] == "images" else {})
+    return not differences(manifest, manifest | {"backbone": config.backbone, "fingerprints": now})
 
 
 def is_free(out: Path) -> bool:
@@ -83,19 +92,14 @@ def _make_round(today: Today, config: Config, afresh: bool, out: Path) -> None:
 
     inputs = json.dumps([today.paths, labels, today.decisions.category.tolist(), afresh]).encode()
     key = run_key(config, {IMAGES: hashlib.sha256(inputs + b"".join(today.digests)).hexdigest()})
-    model = MGCE(config, report=False)
-    scratch = out / UNFINISHED / key
     previous = None if afresh else _previous(today, anchors)
-    if today.vectors is None:
-        model.fit(today.files, labels, out=scratch, paths=today.paths, previous=previous)
-    else:
-        model.fit_vectors(today.vectors, labels, out=scratch, paths=today.paths, previous=previous)
+    model = fit_to(MGCE(config, report=False), today, labels, out / UNFINISHED / key, previous=previous)
 
     run, decisions = bind(model.run_, today, anchors)
     run.manifest["fingerprints"] |= {"images or decisions": key}
     run.manifest |= {"report": config.report, "labels": None} | to_record(out, source=today.place, labels=today.table)
     added = Counter(decisions.category[(today.old_rows < 0) & run.readable])
-    news = _where_added_went(added) + _what_changed(today, decisions)
+    news = _news(today, decisions, added)
     opening = {"said": f"{news} {today.describe()}", "at": added.most_common(1)[0][0] if added else None}
     old.lead_to(out, opening | today.to_carry() | decisions.to_carry())
     run.write(out)
@@ -120,17 +124,15 @@ def _fitted_labels(run: Run) -> list[str]:
     return run.trace.get("labels", table.category.where(table.status == "labelled", "")).tolist()
 
 
-def _where_added_went(added: Counter[str]) -> str:
-    places = (f"{name or 'no category'} ({size:,})" for name, size in added.most_common())
-    return f"The {counted(added.total(), 'added image')} went to {listed(places, 5)}. " if added else ""
-
-
-def _what_changed(today: Today, now: Decisions) -> str:
+def _news(today: Today, now: Decisions, added: Counter[str]) -> str:
+    """Where the added images went, and what else has changed."""
     then = today.old.decisions
+    places = (f"{name or 'no category'} ({size:,})" for name, size in added.most_common())
+    went = f"The {counted(added.total(), 'added image')} went to {listed(places, 5)}. " if added else ""
     parts = [f"Round {today.old.number + 1} has {counted(len(now.groups), 'category', 'categories')}"]
     if appeared := sorted(now.groups.keys() - then.groups.keys()):
         parts.append(f"new: {listed(appeared, 8)}")
     if gone := sorted(then.groups.keys() - now.groups.keys()):
         parts.append(f"gone: {listed(gone, 8)}")
     moved = (today.old_rows >= 0) & (today.from_old_rows(then.category, "") != now.category) & ~now.placed
-    return f"{'; '.join(parts)}. The model changed its guess for {counted(int(np.sum(moved)))}."
+    return f"{went}{'; '.join(parts)}. The model changed its guess for {counted(int(np.sum(moved)))}."

@@ -11,7 +11,8 @@ from contextvars import copy_context
 from itertools import count
 from pathlib import Path
 from threading import RLock, Thread
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, TextIO, cast
 
 import anywidget
 import numpy as np
@@ -29,6 +30,7 @@ from mgce.viz.sheets import thumbnail
 
 THUMBNAIL, ORIGINAL = 224, 2400  # the longer side, in pixels
 LIKE, EXAMPLES = 2000, 4  # images: in "more like this"; of a category on offer
+PAINTERS = ThreadPoolExecutor(min(os.cpu_count() or 1, 4))
 Message = dict[str, Any]
 
 
@@ -50,7 +52,6 @@ class Workbench(anywidget.AnyWidget):
             raise ValueError("a review in memory would lose the work: give the run folder, or Review.open(run)")
         super().__init__()
         self._settings = settings
-        self._painters = ThreadPoolExecutor(min(os.cpu_count() or 1, 4))
         self._is_history = next_round(review.folder) is not None  # an earlier round, which was asked for
         self._lock = RLock()  # between the page's messages and the thread that makes a round
         self._progress = ""  # of that thread, while it runs
@@ -61,7 +62,6 @@ class Workbench(anywidget.AnyWidget):
     def _open(self, review: Review) -> None:
         self.review, self._skipped = review, set[str]()
         self._photographs = Photographs(review.run, review.source)
-        self._places: np.ndarray | None = None
         self._questions: list[Question] = []  # the first is on show
         last_time = review.said and f"Last time: {review.said}"
         self._said = last_time or review.round.carried.get("said", "Every action is saved at once.")
@@ -74,7 +74,7 @@ class Workbench(anywidget.AnyWidget):
     def _receive(self, message: Message) -> None:
         """Slow answers come from other threads, so that no action waits for a picture."""
         if message["type"] in ("pictures", "map"):
-            self._painters.submit(self._answer, message)
+            PAINTERS.submit(self._answer, message)
         else:
             with self._lock:
                 self._answer(message)
@@ -133,12 +133,7 @@ class Workbench(anywidget.AnyWidget):
         return {"progress": self._progress}
 
     def _on_map(self, _: Message) -> Message:
-        review, places = self.review, self._places
-        if places is None:
-            places = review.likeness.places()
-        if review is self.review:  # or a round has ended meanwhile
-            self._places = places
-        return {"buffers": [places.astype("<f4").tobytes()]}
+        return {"buffers": [self.review.likeness.places.astype("<f4").tobytes()]}
 
     def _on_round(self, _: Message) -> Message:
         if not self._progress:
@@ -150,7 +145,7 @@ class Workbench(anywidget.AnyWidget):
 
     def _make_round(self) -> None:
         review, error = self.review, ""
-        WATCHER.set(_Lines(self._tell))
+        WATCHER.set(cast(TextIO, SimpleNamespace(write=self._tell)))
         try:
             with warnings.catch_warnings(record=True) as warned:
                 warnings.simplefilter("always", UserWarning)
@@ -164,9 +159,11 @@ class Workbench(anywidget.AnyWidget):
         self._progress = ""
         self.send(_sendable({"finished": True, "error": error, "at": self.review.round.carried.get("at")}))
 
-    def _tell(self, progress: str) -> None:
-        self._progress = progress
-        self.send(_sendable({"progress": progress}))
+    def _tell(self, text: str) -> None:
+        """Pass on each line that a progress bar draws."""
+        if line := text.replace("\x1b[A", "").strip():
+            self._progress = line
+            self.send(_sendable({"progress": line}))
 
     def _follow(self) -> bool:
         """Go to the latest round, if one has been made elsewhere, and say whether it had."""
@@ -262,26 +259,8 @@ class Workbench(anywidget.AnyWidget):
     def _map_tab(self, _: Message) -> tuple[np.ndarray, Message]:
         return np.flatnonzero(self.review.round.readable & ~self.review.decisions.junk), {}
 
-    def close(self) -> None:
-        if hasattr(self, "_painters"):
-            self._painters.shutdown(wait=False, cancel_futures=True)
-        super().close()
-
     def __repr__(self) -> str:
         return "[In JupyterLab, the workbench appears here]"
-
-
-class _Lines(io.StringIO):
-    """Passes on each line that a progress bar draws."""
-
-    def __init__(self, tell: Callable[[str], None]) -> None:
-        super().__init__()
-        self._tell = tell
-
-    def write(self, text: str) -> int:
-        if line := text.replace("\x1b[A", "").strip():
-            self._tell(line)
-        return len(text)
 
 
 def _next_folder(review: Review) -> Path:

@@ -1,6 +1,5 @@
 """New images into a finished run's categories."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -29,13 +28,9 @@ def place_all(
     place = placer_class(config)(stored, config)
 
     # A product of another shape rounds otherwise. So every block is filled up, and no batch can sway an answer.
-    n_blocks = max(math.ceil(len(x) / BLOCK), 1)
-    placed = []
-    with bar("predicting", n_blocks, config.verbose, unit="block", leave=False) as progress:
-        for start in range(0, n_blocks * BLOCK, BLOCK):
-            rows = slice(start, start + BLOCK)
-            placed.append(place(_filled(x[rows]), _filled(frozen[rows]))._asdict())
-            progress.update()
+    blocks = [slice(start, start + BLOCK) for start in range(0, max(len(x), 1), BLOCK)]
+    progress = bar("predicting", len(blocks), config.verbose, iterable=blocks, unit="block", leave=False)
+    placed = [place(_filled(x[rows]), _filled(frozen[rows]))._asdict() for rows in progress]
 
     columns: dict[str, Any] = {
         name: np.concatenate([block[name] for block in placed])[: len(x)]

@@ -137,8 +137,8 @@ class Decisions:
             self._groups = {name: np.array(rows[name]) for name in names}
         return self._groups
 
-    def members(self, name: str) -> np.ndarray:
-        return self.groups.get(name, np.zeros(0, int))
+    def members(self, *names: str) -> np.ndarray:
+        return np.sort(np.concatenate([self.groups.get(name, np.zeros(0, int)) for name in names]))
 
     def present_name(self, name: str) -> str:
         return name if name in self.groups else self.renamed.get(name, name)

@@ -10,7 +10,6 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +22,7 @@ from mgce.runs.key import key_of
 from mgce.runs.migrate import migrated
 from mgce.runs.places import Place, path_from, shown
 from mgce.runs.review_decisions import Decisions, before_any_review
-from mgce.runs.review_journal import JOURNAL, Entry, Journal, lines_of
+from mgce.runs.review_journal import JOURNAL, Journal, lines_of
 
 ROUND, NEXT, ROUND_FORMAT = "round.json", "next.json", 1
 LOCK_SECONDS = 5  # an action holds the lock for an instant, and `update` until the next round is written
@@ -36,7 +35,7 @@ class Round:
         self.folder, self.run = folder, run or Run.read(folder)
         self.readable = self.run.readable
         self.carried = read_round(folder)
-        self.number: int = self.carried.get("round", 1)
+        self.number: int = self.carried["round"]
         self.journal = Journal(None if trial else folder)
         self._decisions: Decisions | None = None
 
@@ -45,8 +44,8 @@ class Round:
         """With all that the journal holds, whichever review or kernel wrote it."""
         if self.journal.refresh() or self._decisions is None:
             self._decisions = None
-            table = self.run.assignments
-            decisions = Decisions(table.path.tolist(), table.category, self.carried or before_any_review(self.run))
+            carried = self.carried if self.number > 1 else before_any_review(self.run)
+            decisions = Decisions(self.run.assignments.path.tolist(), self.run.assignments.category, carried)
             try:
                 decisions.apply(self.journal.entries)
             except (KeyError, TypeError) as error:
@@ -64,12 +63,6 @@ class Round:
         if next_round(self.folder):
             number, latest = max(history(self.folder).items())
             say(f"This is round {self.number}. The latest is round {number}, in {shown(latest)}.", verbose)
-
-    def record(self, entry: Entry) -> None:
-        """Write an action to the journal, and only then let it take effect. Call it inside `alone`."""
-        decisions = self.decisions
-        self.journal.append(entry)
-        decisions.apply([entry])
 
     @contextmanager
     def alone(self) -> Iterator[None]:
@@ -110,7 +103,7 @@ class Round:
         in_both = min(len(ours), len(theirs.entries))
         if ours[:in_both] != theirs.entries[:in_both]:
             raise FileExistsError(f"{folder} holds another review of this run: choose another folder")
-        if self.carried and not (folder / ROUND).exists():
+        if self.number > 1 and not (folder / ROUND).exists():
             write_json(folder / ROUND, self.carried | {"previous": None})
         if lacking := ours[in_both:]:
             with Round(folder, self.run).alone():
@@ -134,13 +127,13 @@ def find_round(path: Place, number: int | None = None, verbose: bool = True) -> 
 
 def history(folder: Path) -> dict[int, Path]:
     """The folder of each round that is in reach, by its number."""
-    first = last = _head(folder)["round"]
+    first = last = read_round(folder)["round"]
     rounds = {first: folder}
     while earlier := _previous_round(rounds[first]):
         first -= 1
         rounds[first] = earlier
     while later := next_round(rounds[last]):
-        if _head(later)["previous"]["journal"] != _journal_digests(rounds[last])[-1]:
+        if read_round(later)["previous"]["journal"] != _journal_digests(rounds[last])[-1]:
             warnings.warn(f"the review of {rounds[last]} went on after {later} was made from it", stacklevel=1)
         last += 1
         rounds[last] = later
@@ -167,26 +160,26 @@ def next_round(folder: Path) -> Path | None:
         other = file.parent
         with suppress(ValueError, OSError):  # it may be damaged, and another collection's
             if (may_be_any or _is_of_0_1(folder, other)) and _previous_round(other) == folder:
-                actions_held = _journal_digests(folder).index(_head(other)["previous"]["journal"])
+                actions_held = _journal_digests(folder).index(read_round(other)["previous"]["journal"])
                 last_written = other / JOURNAL if (other / JOURNAL).exists() else file
                 rank[other] = actions_held, last_written.stat().st_mtime
     return max(rank, key=lambda other: rank[other], default=None)
 
 
 def number_of(run: Run) -> int:
-    return _head(run.folder)["round"] if run.folder else 1
+    return read_round(run.folder)["round"] if run.folder else 1
 
 
 def read_round(folder: Path) -> dict[str, Any]:
-    """Empty for a first round."""
-    carried = _read_json(folder / ROUND)
+    """A first round has no such file, and carries no decisions."""
+    carried: dict[str, Any] = {"round": 1, "previous": None} | _read_json(folder / ROUND)
     if carried.get("format_version", 0) > ROUND_FORMAT:
         raise ValueError(f"{folder} was written by a newer mgce: upgrade to open it")
     return carried
 
 
 def _previous_round(folder: Path) -> Path | None:
-    previous = _head(folder)["previous"]
+    previous = read_round(folder)["previous"]
     earlier = (folder.parent / previous["folder"]).resolve() if previous else None
     return earlier if earlier and _follows(folder, earlier) else None
 
@@ -202,27 +195,14 @@ def _named_as_next(folder: Path) -> Path | None:
 
 def _follows(later: Path, earlier: Path) -> bool:
     """Whether `later` is finished, and was made from the run that is in `earlier` now."""
-    previous = _head(later)["previous"]
-    manifest = read_manifest(earlier)
-    if not (previous and manifest and is_finished(later)):
+    carried, manifest = read_round(later), read_manifest(earlier)
+    if not ((previous := carried["previous"]) and manifest and is_finished(later)):
         return False
     if "config" in previous:
         is_its_run = key_of(migrated(previous["config"])) == key_of(manifest)
     else:  # up to 0.2.0, a link held no settings
         is_its_run = previous["run"] == manifest["fingerprints"]
-    return is_its_run and _head(later)["round"] == _head(earlier)["round"] + 1
-
-
-def _head(folder: Path) -> dict[str, Any]:
-    """A round's number and its `previous`. Every action asks for them, and round.json may be large."""
-    file = folder / ROUND
-    return _read_head(folder, file.stat().st_mtime_ns) if file.is_file() else {"round": 1, "previous": None}
-
-
-@lru_cache
-def _read_head(folder: Path, _modified: int) -> dict[str, Any]:
-    carried = read_round(folder)
-    return {"round": carried.get("round", 1), "previous": carried.get("previous")}
+    return is_its_run and carried["round"] == read_round(earlier)["round"] + 1
 
 
 def _journal_digests(folder: Path) -> list[str]:

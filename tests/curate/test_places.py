@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from safetensors.torch import load_file, save_file
 
 from mgce import MGCE, Review, Workbench, compare, discover, evaluate, export, update
 from mgce.curate.source import run_in_review
 from mgce.runs.folder import Run
 from mgce.runs.places import Photographs
+from mgce.runs.previous import Previous
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 QUIET = {"verbose": False, "report": False, "workers": 1}
@@ -110,6 +112,21 @@ def test_a_list_of_files_moves_with_its_run(photos, tiny, tmp_path):
     new = (tmp_path / "old").rename(tmp_path / "new")
     update(new / "run", new / "next", **QUIET)
     assert Review.open(new / "run").export(new / "sorted") == 80
+
+
+def test_a_backbone_is_known_by_its_weights_and_not_by_its_place(home, tiny, monkeypatch):
+    starts_afresh, keep = [], Previous.keep
+    monkeypatch.setattr(Previous, "keep", lambda self, new: starts_afresh.append(self.added.all()) or keep(self, new))
+    moved, again, other = (str(home / f"{name}.safetensors") for name in ("moved", "again", "other"))
+    for copy in (moved, again):
+        shutil.copy(tiny["backbone"], copy)
+    save_file({name: 1.01 * tensor for name, tensor in load_file(moved).items()}, other)
+    for backbone in (moved, again):  # the second call finds the round that the first has made
+        update(home / "run", home / "second", backbone=backbone, **QUIET)
+    with pytest.raises(FileExistsError, match="things have changed"):
+        update(home / "run", home / "second", backbone=other, **QUIET)
+    update(home / "run", home / "third", backbone=other, **QUIET)
+    assert starts_afresh == [False, True]
 
 
 def test_a_review_is_found_by_its_photographs(home):
