@@ -19,11 +19,10 @@ from mgce.evaluation.errors import Evaluation, Truth, evaluate_run
 from mgce.network import Network
 from mgce.runs.caption import summarise
 from mgce.runs.fit import fit, fit_vectors
-from mgce.runs.fitted import Fitted
+from mgce.runs.fitted import Fitted, place_all
 from mgce.runs.folder import REPORT, Run, claim, is_finished
 from mgce.runs.inputs import Inputs
 from mgce.runs.key import MACHINE, run_settings
-from mgce.runs.new_images import place_all
 from mgce.runs.places import Photographs, Place
 from mgce.runs.rounds import Round, find_round
 

@@ -78,9 +78,8 @@ def fill_store(store: Store, images: dict[bytes, ImageLike], trunk: Trunk, confi
         return [((key, view), crop) for view, crop in zip(views, crops, strict=False)]
 
     def compute(part: list[bytes]) -> None:
-        left_in_all = _count(_lacking(store, images, n_views))
-        progress.update(n_missing - left_in_all - progress.n)  # what other runs have done meanwhile
-        missing = _lacking(store, part, n_views)
+        if missing := _lacking(store, part, n_views):  # the bar catches up with what other runs have done
+            progress.update(n_missing - _count(_lacking(store, images, n_views)) - progress.n)
         crops = chain.from_iterable(prefetch(read, missing.items(), n_threads(config), ahead=batch_size))
         while batch := dict(islice(crops, batch_size)):
             tokens, cls = encode(trunk, list(batch.values()), config)

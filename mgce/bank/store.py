@@ -9,10 +9,8 @@ import hashlib
 import mmap
 import os
 import shutil
-import sys
-from collections import deque
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import numpy as np
 from filelock import AcquireReturnProxy, Timeout
@@ -81,23 +79,16 @@ class Store:
             )
 
     def share(self, digests: list[bytes], size: int, work: Callable[[list[bytes]], None]) -> None:
-        """Call `work` on each `size` images under a lock of their own, and last on those that another run holds.
+        """Call `work` on each `size` images under a lock of their own, first on those that no other run holds.
 
         So runs on the same images divide the work between them, and runs on other images never wait.
         """
-        parts = deque((digests[start : start + size], 0) for start in range(0, len(digests), size))
-        while parts:
-            part, patience = parts.popleft()
-            name = hashlib.sha256(b"".join(part)).hexdigest()[:16]
-            try:
-                held = lock(self.folder / f"{name}.lock", ELSEWHERE, timeout=patience)
-            except Timeout:
-                if patience:
-                    print("Waiting for another run, which is computing the bank of these same images.", file=sys.stderr)
-                parts.append((part, 60))
-                continue
-            with held:
-                work(part)
+        for patience in (0, -1):  # seconds; the second pass waits, and finds most parts done
+            for start in range(0, len(digests), size):
+                part = digests[start : start + size]
+                name = hashlib.sha256(b"".join(part)).hexdigest()[:16]
+                with suppress(Timeout), lock(self.folder / f"{name}.lock", ELSEWHERE, timeout=patience):
+                    work(part)
 
     def append(self, keys: list[Key], tokens: np.ndarray, cls: np.ndarray) -> None:
         """Add the rows that are not there yet, over whatever an interrupted writer left."""

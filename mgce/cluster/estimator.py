@@ -1,9 +1,7 @@
 """Semi-Infomap as a scikit-learn clusterer."""
 
 import warnings
-from collections.abc import Callable
-from numbers import Integral, Real
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,25 +13,7 @@ from mgce.cluster.communities import by_size, infomap
 from mgce.cluster.graph import EdgeRule, knn_graph
 from mgce.cluster.merge import join_copies, merge_smallest
 from mgce.cluster.neighbours import nearest, unit
-
-_PARAMETERS: dict[str, tuple[str, Callable[[Any], bool]]] = {
-    "k": ("'auto' or an integer from 2", lambda k: int(k) >= 2 if isinstance(k, Integral) else k == "auto"),
-    "threshold": ("a number from -1 to 1", lambda t: isinstance(t, Real) and abs(float(t)) <= 1),
-    "n_categories": ("None or an integer from 1", lambda n: n is None or (isinstance(n, Integral) and int(n) >= 1)),
-    "min_size": ("an integer from 1", lambda n: isinstance(n, Integral) and int(n) >= 1),
-    "similarity": ("'cosine' or 'shifted'", lambda name: name in ("cosine", "shifted")),
-    "edges": ("'paper' or 'authors'", lambda name: name in ("paper", "authors")),
-    "k_search": ("'guarded' or 'literal'", lambda name: name in ("guarded", "literal")),
-    "labels_in_search": ("True or False", lambda flag: isinstance(flag, bool | np.bool_)),
-    "device": ("a device's name", lambda name: isinstance(name, str)),
-    "search": ("'auto', 'faiss' or 'torch'", lambda name: name in ("auto", "faiss", "torch")),
-    "random_state": ("an integer from 0 to 2**31 - 2", lambda n: isinstance(n, Integral) and 0 <= int(n) < 2**31 - 1),
-    "n_jobs": ("None or an integer from -1", lambda n: n is None or (isinstance(n, Integral) and int(n) >= -1)),
-}
-
-
-class _InvalidParameter(ValueError, TypeError):
-    """Both, as scikit-learn's own is."""
+from mgce.config import checked
 
 
 class SemiInfomap(ClusterMixin, BaseEstimator):
@@ -79,34 +59,31 @@ class SemiInfomap(ClusterMixin, BaseEstimator):
 
     def fit(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
         """X [N, D]; y [N] class numbers, -1 where unlabelled."""
-        for name, (expected, fits) in _PARAMETERS.items():
-            value = getattr(self, name)
-            if not fits(value):
-                raise _InvalidParameter(f"The {name!r} parameter of SemiInfomap must be {expected}, not {value!r}")
+        settings = self.get_params()
+        settings["seed"], n_jobs = settings.pop("random_state"), settings.pop("n_jobs")
+        config = checked(settings | {"workers": None if n_jobs == -1 else n_jobs})
         x = unit(validate_data(self, X, dtype=[np.float32, np.float64], ensure_all_finite=False))
         classes = _class_numbers(y, len(x))
-        check_count(self.n_categories, classes)
-        rule = EdgeRule(self.threshold, self.similarity, self.edges)
-        seed = int(self.random_state)
+        check_count(config.n_categories, classes)
+        rule = EdgeRule(config.threshold, config.similarity, config.edges)
 
-        table = nearest(x, LARGEST_K if self.k == "auto" else int(self.k), self.device, self.search)
-        if self.k == "auto":
-            workers = None if self.n_jobs == -1 else self.n_jobs
+        table = nearest(x, LARGEST_K if config.k == "auto" else config.k, config.device, config.search)
+        if config.k == "auto":
             self.k_, self.k_scores_ = choose_k(
-                table, classes, rule, guarded=self.k_search == "guarded", use_labels=self.labels_in_search,
-                min_size=self.min_size, seed=seed, workers=workers,
+                table, classes, rule, guarded=config.k_search == "guarded", use_labels=config.labels_in_search,
+                min_size=config.min_size, seed=config.seed, workers=config.workers,
             )  # fmt: skip
         else:
-            self.k_, self.k_scores_ = int(self.k), None
+            self.k_, self.k_scores_ = config.k, None
         self.graph_ = knn_graph(table, self.k_, classes, rule)
-        modules = join_copies(infomap(self.graph_, seed), x, table)
+        modules = join_copies(infomap(self.graph_, config.seed), x, table)
 
-        if self.n_categories is None:
-            self.labels_ = by_size(modules, self.min_size)
+        if config.n_categories is None:
+            self.labels_ = by_size(modules, config.min_size)
         else:
-            self.labels_ = merge_smallest(modules, self.n_categories, x, table.first(self.k_))
+            self.labels_ = merge_smallest(modules, config.n_categories, x, table.first(self.k_))
         self.n_clusters_ = int(self.labels_.max()) + 1
-        if advice := shortfall(self.n_clusters_, self.n_categories):
+        if advice := shortfall(self.n_clusters_, config.n_categories):
             warnings.warn(advice, stacklevel=2)
         return self
 

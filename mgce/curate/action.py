@@ -5,8 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from mgce.data.names import counted, listed
-from mgce.runs.review_decisions import LOOKED_AT, Decisions
-from mgce.runs.review_journal import Entry
+from mgce.runs.review_decisions import LOOKED_AT, Decisions, Entry
 
 
 class Action:

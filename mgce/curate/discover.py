@@ -8,10 +8,10 @@ import pandas as pd
 
 from mgce.config import Config
 from mgce.curate.export import csv_target, write_csv
+from mgce.curate.findings import classes_to_hide, rediscovery, verdict
 from mgce.curate.report import write_report
 from mgce.curate.source import Source
 from mgce.curate.today import Today
-from mgce.curate.trust import classes_to_hide, rediscovery, verdict
 from mgce.machine.progress import say
 from mgce.model import MGCE
 from mgce.runs.assignments import COLUMNS

@@ -20,7 +20,7 @@ from markupsafe import Markup
 
 from mgce.bank.fill import prefetch
 from mgce.curate import findings
-from mgce.curate.trust import verdict
+from mgce.curate.findings import verdict
 from mgce.data.images import ImageLike
 from mgce.data.names import as_text
 from mgce.runs.caption import describe_setting

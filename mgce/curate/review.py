@@ -19,8 +19,7 @@ from mgce.curate.questions import Question, Questions
 from mgce.data.names import NO_LABEL, counted, listed, spelt_as
 from mgce.machine.progress import say
 from mgce.runs.places import Photographs, Place
-from mgce.runs.review_decisions import Decisions
-from mgce.runs.review_journal import Entry, Journal
+from mgce.runs.review_decisions import Decisions, Entry, Journal
 from mgce.runs.rounds import Round, find_round
 
 Names = str | Iterable[str]

@@ -14,7 +14,7 @@ from mgce.data.matching import labels_of_images, labels_of_vectors, warn_of_twin
 from mgce.data.names import counted, listed
 from mgce.runs.folder import Run, is_finished
 from mgce.runs.places import Photographs, Place
-from mgce.runs.review_journal import JOURNAL
+from mgce.runs.review_decisions import JOURNAL
 from mgce.runs.rounds import ROUND, find_round, history
 
 

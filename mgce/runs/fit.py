@@ -24,7 +24,7 @@ from mgce.runs.finish import finish
 from mgce.runs.fitted import Fitted, weights_to_store
 from mgce.runs.folder import Run, claim, is_finished, make_manifest, resolve_in
 from mgce.runs.inputs import Inputs, in_order
-from mgce.runs.previous import Previous
+from mgce.runs.rounds import Previous
 from mgce.runs.scores import scorer
 from mgce.seams.clusterer import make_clusterer
 from mgce.seams.files import load_code

@@ -2,14 +2,11 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import papermill
 
 from mgce.studies.catalogue import SHIPPED
-
-if TYPE_CHECKING:  # the notebooks are copied without loading torch
-    from mgce.studies.plan import Plan
 
 
 def notebooks() -> list[Path]:
@@ -31,25 +28,6 @@ def execute(notebook: Path, target: Path, parameters: dict[str, Any], verbose: b
         papermill.execute_notebook(_literal(notebook), _literal(target), parameters, progress_bar=progress)
     except papermill.PapermillExecutionError as error:
         raise ValueError(f"{notebook.name} failed with {error.ename}: {error.evalue} (see {target})") from error
-
-
-def run_on_results(plan: "Plan") -> None:
-    """Notebooks 7 and 8 with each data set's parameters in this batch, and 6 if it has the case study's run."""
-    course = {path.name[:2]: path for path in notebooks()}
-    batch = {"data": plan.data, "results": plan.out, "seeds": plan.seeds, "settings": plan.settings | plan.cut}
-    batch |= {"laptop": plan.laptop, "quick_paper": bool(plan.budget) and not plan.laptop}
-    for dataset, images in plan.datasets.items():
-        folder = plan.out / dataset / "notebooks"
-        folder.mkdir(parents=True, exist_ok=True)
-        parameters = dict.fromkeys(("07", "08"), batch | {"dataset": images.data.preset or images.data.root})
-        if job := plan.case_run(dataset):
-            run = plan.arguments(job)
-            if plan.remote:  # the notebook runs here, where there may be no GPU
-                run["settings"].pop("device", None)
-            run["dataset"]["dataset"] = run["dataset"].pop("name")  # as the notebook calls it
-            parameters["06"] = run["dataset"] | {"out": plan.out, "settings": run["settings"]}
-        for number, own in parameters.items():
-            execute(course[number], folder / course[number].name, own, verbose=True)
 
 
 def _literal(path: Path) -> str:

@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -291,25 +291,13 @@ def plot_case_trace(concepts: pd.DataFrame, true_k: int) -> Plot:
 
     first = concepts[concepts.seed == concepts.seed.min()]
     for row, epoch in zip(bottom.subplots(len(epochs), 3, squeeze=False, sharey=True), epochs, strict=True):
-        _experts_bars(row, first[first.epoch == epoch])
+        state = first[first.epoch == epoch]
+        for ax, (name, expert) in zip(row, ROLES.items(), strict=True):
+            _concept_bars(ax, state[state.expert == expert], list(state["class"].unique()))
+            ax.set_title(f"{name} expert, epoch {epoch}", color=EXPERTS[name])
     bands = "Bands span the seeds. " if concepts.seed.nunique() > 1 else ""
     bottom.supxlabel(f"{BARS}\n{bands}The bars are of seed {concepts.seed.min()}.", size=9)
     return figure
-
-
-@styled
-def plot_case_state(state: pd.DataFrame) -> Plot:
-    """The rows of one seed and epoch of a case study's trace."""
-    figure, axes = canvas(2.4, 1, 3, sharey=True)
-    _experts_bars(axes, state)
-    figure.suptitle(BARS, size=9)
-    return figure
-
-
-def _experts_bars(axes: Sequence[Axes], state: pd.DataFrame) -> None:
-    for ax, (name, expert) in zip(axes, ROLES.items(), strict=True):
-        _concept_bars(ax, state[state.expert == expert], list(state["class"].unique()))
-        ax.set_title(f"{name} expert, epoch {state.epoch.iloc[0]}", color=EXPERTS[name])
 
 
 def _concept_bars(ax: Axes, rows: pd.DataFrame, classes: list[str]) -> None:

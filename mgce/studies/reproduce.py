@@ -11,7 +11,7 @@ import pandas as pd
 from mgce.data.tables import write_table
 from mgce.machine.progress import say
 from mgce.runs.folder import write_whole
-from mgce.studies import batch
+from mgce.studies import batch, execute
 from mgce.studies.case import ROLES, case_classes
 from mgce.studies.catalogue import Study
 from mgce.studies.collect import collect
@@ -81,9 +81,7 @@ def reproduce(
     for study in run_studies(plan, run, failures):
         tables[study] = write_study(plan, study, note, bare)
     if notebooks:
-        from mgce.studies.execute import run_on_results  # papermill is slow to import
-
-        run_on_results(plan)
+        _run_notebooks(plan)
     if failures:
         raise ValueError("\n  ".join([f"{len(failures)} failed, and the same command tries them again:", *failures]))
     return tables
@@ -143,6 +141,25 @@ def draw_study(name: str, study: Study, out: Path, laptop: bool = False, bare: b
             plot_study(name, {name: table}, study).save(folder / name, bare)
     for suffix, text in pages(study, table).items():
         write_whole(folder / f"{name}{suffix}", partial(Path.write_text, data=text, encoding="utf-8"))
+
+
+def _run_notebooks(plan: Plan) -> None:
+    """Notebooks 7 and 8 with each data set's parameters in this batch, and 6 if it has the case study's run."""
+    course = {path.name[:2]: path for path in execute.notebooks()}
+    batch = {"data": plan.data, "results": plan.out, "seeds": plan.seeds, "settings": plan.settings | plan.cut}
+    batch |= {"laptop": plan.laptop, "quick_paper": bool(plan.budget) and not plan.laptop}
+    for dataset, images in plan.datasets.items():
+        folder = plan.out / dataset / "notebooks"
+        folder.mkdir(parents=True, exist_ok=True)
+        parameters = dict.fromkeys(("07", "08"), batch | {"dataset": images.data.preset or images.data.root})
+        if job := plan.case_run(dataset):
+            run = plan.arguments(job)
+            if plan.remote:  # the notebook runs here, where there may be no GPU
+                run["settings"].pop("device", None)
+            run["dataset"]["dataset"] = run["dataset"].pop("name")  # as the notebook calls it
+            parameters["06"] = run["dataset"] | {"out": plan.out, "settings": run["settings"]}
+        for number, own in parameters.items():
+            execute.execute(course[number], folder / course[number].name, own, verbose=True)
 
 
 def _case_with_images(plan: Plan, dataset: str) -> Plot | None:

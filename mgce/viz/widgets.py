@@ -65,7 +65,3 @@ def menu(description: str, options: Any, value: Any = None) -> ipywidgets.Dropdo
     return ipywidgets.Dropdown(
         description=description, options=list(options), style={"description_width": "initial"}, **start
     )
-
-
-def switch(description: str, value: bool) -> ipywidgets.Checkbox:
-    return ipywidgets.Checkbox(description=description, value=value)

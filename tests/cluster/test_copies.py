@@ -23,5 +23,5 @@ def test_vectors_that_are_only_close_are_left_apart():
 
 @pytest.mark.parametrize("bad", [{"k": 1}, {"k": "best"}, {"threshold": 2}, {"min_size": 0.5}, {"edges": "mine"}])
 def test_a_bad_parameter_is_named(bad):
-    with pytest.raises(ValueError, match=f"The {next(iter(bad))!r} parameter"):
+    with pytest.raises(ValueError, match=f"^{next(iter(bad))}="):
         SemiInfomap(**bad).fit(np.eye(3))

@@ -8,13 +8,11 @@ from infomap import Network
 from matplotlib.colors import to_hex
 
 from mgce import load_dataset
-from mgce.cluster.codelength import code_length
 from mgce.cluster.communities import infomap
 from mgce.cluster.graph import EdgeRule, knn_graph
 from mgce.cluster.neighbours import nearest
-from mgce.course.plots.experts import plot_flow
 from mgce.course.plots.found import mistakes, plot_category, plot_groups, plot_temperature
-from mgce.course.plots.graphs import plot_semi_infomap, toy_points
+from mgce.course.plots.graphs import code_length, plot_flow, plot_semi_infomap, toy_points
 from mgce.course.plots.problem import plot_map, plot_matching
 from mgce.data.dataset import Dataset
 from mgce.viz.sheets import plot_case

@@ -12,7 +12,7 @@ from mgce import MGCE, Review, discover
 from mgce.bank import fill as bank
 from mgce.cli import main
 from mgce.config import resolve
-from mgce.curate.trust import classes_to_hide, rediscovery
+from mgce.curate.findings import classes_to_hide, rediscovery
 from mgce.runs import folder as runs
 from mgce.runs.assignments import read_assignments
 

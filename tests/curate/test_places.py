@@ -13,7 +13,7 @@ from mgce import MGCE, Review, Workbench, compare, discover, evaluate, export, u
 from mgce.curate.source import run_in_review
 from mgce.runs.folder import Run
 from mgce.runs.places import Photographs
-from mgce.runs.previous import Previous
+from mgce.runs.rounds import Previous
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 QUIET = {"verbose": False, "report": False, "workers": 1}

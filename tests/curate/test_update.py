@@ -14,7 +14,7 @@ from mgce import MGCE, Review, Workbench, discover, update
 from mgce.bank import fill as bank
 from mgce.cli import main
 from mgce.runs import folder as runs
-from mgce.runs.previous import Previous
+from mgce.runs.rounds import Previous
 
 pytestmark = pytest.mark.filterwarnings("ignore:1 unreadable")
 QUIET = {"verbose": False, "report": False, "workers": 1}
