@@ -13,14 +13,13 @@ from pydantic import TypeAdapter
 
 from mgce.course.lesson import note, plain
 from mgce.data.benchmarks import as_typed
-from mgce.runs.caption import describe_setting
 from mgce.studies.case import ROLES, is_apart
 from mgce.studies.catalogue import about
 from mgce.studies.markup import as_markdown, markdown_text
 from mgce.studies.plots import plot_study
 from mgce.studies.reproduce import reproduce
 from mgce.studies.results import PAPERS_SETTING, figures_folder, load, quoted_beside
-from mgce.studies.tables import beside, in_sections, pages, summary
+from mgce.studies.tables import beside, in_sections, pages, setting_lines, summary
 from mgce.studies.verdicts import answers
 from mgce.viz.style import Plot, canvas
 from mgce.viz.widgets import Explorer, menu
@@ -81,7 +80,7 @@ class Evidence:
         blocks += [f"- {markdown_text(ask)} **{answer}**" for ask, answer in answers(study, table).items()]
         if is_wide and len(paper):
             blocks += ["\nThe paper's own numbers, quoted:\n", as_markdown(summary(paper, counts))]
-        usual, *further = map(plain, describe_setting(table).splitlines())
+        usual, *further = map(plain, setting_lines(table))
         blocks.append(f"\n<small>Ours: {usual}{f'<br>Paper: {PAPERS_SETTING}' if len(paper) else ''}</small>\n")
         if further:
             blocks.append(f"<details><summary>More on the settings</summary>{'<br>'.join(further)}</details>")

@@ -78,7 +78,7 @@ def footer(study: Study, table: pd.DataFrame) -> str:
     elif table.duplicated(["dataset", "variant"]).any() and study.plot not in ("sweep", "case"):
         parts.append("Means ± standard deviations; a tick is a seed")
     if set(further) - set(notes):
-        parts.append("More in the table's caption")
+        parts.append("More in the study's table")
     return "\n".join(textwrap.wrap(". ".join(parts), FOOTER_WIDTH, max_lines=2, placeholder=" … (see the table)"))
 
 
@@ -187,6 +187,7 @@ def plot_across(table: pd.DataFrame, plot: str) -> Plot:
             legend = [_draw_floor(ax.axvline, own), _draw_noise(ax.axvspan, own, "all")]
             dots(ax, aligned, "all", OLD if plot == "beside" else INK, 1)
             ax.set(title=dataset, xlabel=_one_per_line(f"All {ACCURACY}", *legend))
+        ax.tick_params(left=plot == "sweep" or ax in axes[:, 0])  # or the numbers to its left would seem to be its own
         if plot == "beside":
             _diamonds(ax, aligned)
         if columns == 1:  # there is room for more ticks

@@ -108,13 +108,17 @@ def _best_in_bold(column: pd.Series) -> pd.Series:
     )
 
 
+def setting_lines(table: pd.DataFrame) -> list[str]:
+    return describe_setting(table.assign(variant=table.variant.map(shown))).splitlines()
+
+
 def pages(study: Study, table: pd.DataFrame) -> dict[str, str]:
     """By suffix, the files STUDY.md and STUDY.tex: the table, what it was measured on, and the study's answers."""
     cells, notes = cells_of(study, table), []
     if study.plot == "frameworks":
         notes = ["Quoted from arXiv 2509.26227, but for the last column"]
     if "variant" in table:
-        cells, notes = in_sections(cells, study, table), describe_setting(table).splitlines()
+        cells, notes = in_sections(cells, study, table), setting_lines(table)
         if study.plot == "beside":
             notes = [f"Ours: {notes[0]}", *notes[1:], f"Paper: {PAPERS_SETTING}"]
         if table.duplicated(["dataset", "variant"]).any():
