@@ -86,7 +86,7 @@ def verdict(exhibit: Exhibit, table: pd.DataFrame, laptop: bool) -> str:
         for name, rows in table.query("variant == 'MGCE'").groupby("dataset", sort=False):
             quote = f" (the paper: {paper[name]:.0f}, quoted)" if name in paper else ""
             parts.append(f"{rows.n_categories.mean():.0f} of the {rows.n_classes.iloc[0]} classes of {name}{quote}")
-        return f"MGCE counts {' and '.join(parts)}." if parts else "MGCE itself has not been run yet."
+        return f"MGCE counts {' and '.join(parts)}." if parts else "This table lacks MGCE itself."
     if exhibit.study == "case-study":
         for name, trace in load("case-study-concepts", ROOT, laptop).items():
             last = trace[(trace.epoch == trace.epoch.max()) & (trace.expert == ROLES["base"])]
@@ -95,7 +95,7 @@ def verdict(exhibit: Exhibit, table: pd.DataFrame, laptop: bool) -> str:
         return f"The base expert ends with the three classes apart at {' and at '.join(parts)}."
     found = answers(STUDIES[exhibit.study], table)
     asked = [f"{question} {answer}" for question, answer in found.items() if question.startswith(exhibit.question)]
-    return asked[-1] if asked else "The runs that would test the paper's claim are not in yet."
+    return asked[-1] if asked else "This table lacks a row that the paper's claim is about."
 
 
 def section(exhibit: Exhibit) -> list[str]:
@@ -120,14 +120,14 @@ def section(exhibit: Exhibit) -> list[str]:
         pictures = [f"{folder}{exhibit.study}"] if together else [f"{folder}{name}/{exhibit.study}" for name in tables]
         setting = f" {flag} --seeds {table.seed.nunique()}" if "seed" in table else ""
         if STUDIES[exhibit.study].variants:
+            is_short = table.epochs.max() != (LAPTOP if laptop else QUICK_PAPER)["epochs"]
+            blocks.append("Short runs on 50 species. The command runs all of CUB." if is_short else f"At `{flag}`:")
             blocks += [f"![{exhibit.study}]({picture}.png)" for picture in pictures]
         else:
             blocks.append(as_markdown(cells_of(STUDIES[exhibit.study], table)).strip())
         blocks.append(
             f"**{verdict(exhibit, table, laptop)}** [The table, with its settings]({folder}{exhibit.study}.md)."
         )
-        if "epochs" in table and table.epochs.max() != (LAPTOP if laptop else QUICK_PAPER)["epochs"]:
-            blocks.append("These are short runs on 50 species. This command runs the study on all of the data set:")
         blocks.append(command(exhibit.study, list(tables), setting))
     if not blocks:
         datasets = list(exhibit.datasets or ["cub"])

@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 API = (ROOT / "docs/api.md").read_text("utf-8")
 LINES = re.findall(r"^\| `(mgce\.[\w.]+)(?:\((.*?)\))?` \| (.*) \|$", API, re.MULTILINE)  # name, arguments, text
-FOR_THE_PACKAGE = {"mgce.MGCE.fitted_", "mgce.Review.decisions", "mgce.Review.likeness"}  # its other modules read them
+FOR_THE_PACKAGE = {"mgce.MGCE.fitted_", "mgce.Review.decisions"}  # its other modules read them
 
 
 def commands():

@@ -42,7 +42,8 @@ def test_the_wheel_holds_the_package_the_notebooks_and_the_figures_data(tmp_path
         expected |= {f"mgce/{path.as_posix()}" for path in Path().glob(pattern)}
     assert {"mgce/__init__.pyi", "mgce/runs/folder.py", "mgce/notebooks/cms.py"} <= expected
     assert expected - held == set()
-    assert not [name for name in held if name.endswith((".png", ".pdf", ".safetensors"))]
+    diagrams = {"mgce/course/plots/loop.png", "mgce/course/plots/framework.png"}  # the notebooks show them
+    assert {name for name in held if name.endswith((".png", ".pdf", ".safetensors"))} == diagrams
 
 
 def test_every_library_that_is_imported_is_declared(nodes):

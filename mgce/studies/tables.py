@@ -14,7 +14,7 @@ from mgce.studies.verdicts import answers
 _HEADS = {"all": "All", "old": "Old", "new": "New"}
 _HEADS |= {f"test_{score}": f"Held-out {head}" for score, head in _HEADS.items()}
 _COUNT_HEADS = {"n_categories": "Found", "count_error": "Error (%)"}
-FLOOR, TUNED = "Before training", "Our recipe plus, which we tuned on CUB, Cars and other sets"
+FLOOR, TUNED = "Before training", "Our recipe plus, which we developed on CUB, Cars and other sets"
 
 
 def summary(table: pd.DataFrame, counts: bool = False) -> pd.DataFrame:

@@ -55,7 +55,7 @@ def verdict(table: pd.DataFrame, variant: str, other: str, column: str = "all") 
     found = mean_gap(table, variant, other, column)
     gap, margin = 100 * found.mean, 100 * found.margin
     if math.isnan(margin):
-        return f"Not shown: at the one seed that both have, the gap is {gap:+.1f} points."
+        return f"Not shown, since one seed gives no interval. The gap is {gap:+.1f} points."
     basis = "; one seed, judged against the spread of the default's seeds" if found.borrowed else ""
     interval = f"(95% interval {gap - margin:+.1f} to {gap + margin:+.1f}{basis})"
     if abs(gap) + margin <= MATTERS:

@@ -75,7 +75,7 @@ def test_results_in_which_the_method_loses_get_no_sentence_about_ours(number, qu
     said = "\n".join(text for text in notes if not text.startswith("Quoted from the paper"))
     assert f"{question} **No, that is worse" in said
     assert f"{question} **Yes" not in said
-    assert not re.search("CUB|cub|birds|Paper", said.replace("which we tuned on CUB", ""))
+    assert not re.search("CUB|cub|birds|Paper", said.replace("which we developed on CUB", ""))
     assert "has no results here" in said  # of the other studies
     call_answers(variables)
 

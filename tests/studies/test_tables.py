@@ -52,7 +52,7 @@ def test_a_difference_is_paired_by_seed():
         ([0.50, 0.51, 0.52], "Not shown: the gap is +1.0 points (95% interval -1.5 to +3.5)."),
         ([0.5, 0.5, 0.5], "No difference that matters: the gap is +0.0 points (95% interval +0.0 to +0.0)."),
         ([0.502, 0.503, 0.504], "No difference that matters: the gap is +0.3 points (95% interval +0.1 to +0.5)."),
-        ([0.9], "Not shown: at the one seed that both have, the gap is +40.0 points."),
+        ([0.9], "Not shown, since one seed gives no interval. The gap is +40.0 points."),
     ],
 )
 def test_a_verdict(scores, said):
