@@ -134,7 +134,7 @@ def _departures(table: pd.DataFrame) -> list[str]:
     for dataset, rows in table.groupby("dataset", sort=False):
         cells = dict(iter(rows.groupby("variant", sort=False)))
         values = {variant: [_each(cell, name, f"{name}={{}}") for name in differing] for variant, cell in cells.items()}
-        usual = [mode(column[::-1]) for column in zip(*values.values(), strict=True)] + _shared_settings(rows)
+        usual = [mode(column) for column in zip(*values.values(), strict=True)] + _shared_settings(rows)
         if said := ", ".join(word for word in usual if word and word not in _shared_settings(table)):
             lines.append(f"On {dataset}, unless a row says otherwise: {said}")
         for variant, cell in cells.items():
