@@ -1,4 +1,4 @@
-"""Fit the tables of mgce/beyond/weights.py, on collections that are drawn from pools of vectors.
+"""Fit the tables of mgce/plus/weights.py, on collections that are drawn from pools of vectors.
 
 python benchmarks/fit_plus.py POOL.npz... --out left-out.json
 
@@ -20,12 +20,12 @@ from pools import Drawn, collections, family, is_right
 from sklearn.linear_model import LogisticRegression
 
 from mgce import Config
-from mgce.beyond import balance, confidence, join, weights
-from mgce.beyond.clusterer import PIECE_K, Plus
-from mgce.beyond.space import make_space
 from mgce.cluster.kmeans import means
 from mgce.cluster.neighbours import normalise
 from mgce.experts import semi_infomap_each
+from mgce.plus import balance, confidence, join, weights
+from mgce.plus.clusterer import PIECE_K, Plus
+from mgce.plus.space import make_space
 
 CONFIG = Config(recipe="plus", epochs=0, device="cpu", workers=1)
 LEAST_COSINE = 0.2  # down to which the pieces join while examples are gathered, which is well past the right point

@@ -57,8 +57,8 @@ RECIPES: dict[str, dict[str, Any]] = {
         "lr_warmup": 3,
     },
 }
-# The steps of plus. With any of them on, beyond/ finds the concepts and the categories.
-BEYOND = ("whiten", "smooth", "anchor", "polish", "duplicates", "join", "balance", "doubt", "mates")
+# The steps of plus. With any of them on, plus/ finds the concepts and the categories.
+PLUS_STEPS = ("whiten", "smooth", "anchor", "polish", "duplicates", "join", "balance", "doubt", "mates")
 AUTHORS_K = {
     "cub": 14, "cars": 15, "nabirds": 10, "herbarium19": 19, "fungi": 31, "animalia": 106, "mollusca": 240,
     "actinopterygii": 26, "reptilia": 130, "cifar100": 127, "imagenet100": 512,
@@ -289,7 +289,7 @@ class Config:
     def _check(self) -> Self:
         if self.granularity != "medium" and not self.join:
             raise ValueError("granularity joins or splits categories: it needs the recipe plus, with join")
-        steps = [name for name in BEYOND if getattr(self, name)]
+        steps = [name for name in PLUS_STEPS if getattr(self, name)]
         if steps and self.clusterer is not None:
             raise ValueError(f"{steps[0]} belongs to the clusterer of the recipe plus, so it cannot go with your own")
         if steps and self.recipe != "plus":
@@ -348,7 +348,7 @@ def implied_by(request: Settings) -> Settings:
     if recipe == "plus" and preset is None:  # a published benchmark keeps the paper's crop
         values["crop"] = "whole"
     if request.get("clusterer") is not None:
-        values = {name: value for name, value in values.items() if name not in BEYOND}
+        values = {name: value for name, value in values.items() if name not in PLUS_STEPS}
     if (values | request).get("whiten"):  # whitened features are centred, so unrelated images have a cosine of 0
         values["threshold"] = 0.0
     model = re.sub(TIMM_PREFIX, "", str(request.get("backbone", "dinov2-small"))).partition("=")[0]

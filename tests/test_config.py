@@ -4,7 +4,7 @@ import pickle
 import pytest
 
 from mgce import MGCE, Config
-from mgce.config import BEYOND, as_settings, resolve, revise
+from mgce.config import PLUS_STEPS, as_settings, resolve, revise
 from mgce.runs.key import run_key, run_settings
 from mgce.runs.migrate import migrated
 from mgce.train import schedule
@@ -54,7 +54,7 @@ def test_the_threshold_follows_whitening():
     assert MGCE(Config(recipe="plus", whiten=False, threshold=0.3), whiten=True).config.threshold == 0.3
 
 
-@pytest.mark.parametrize("step", BEYOND)
+@pytest.mark.parametrize("step", PLUS_STEPS)
 def test_a_step_of_plus_is_refused_in_another_recipe_and_a_stored_run_with_one_opens_as_plus(step):
     with pytest.raises(ValueError, match=f"{step} is a step of the recipe plus"):
         MGCE(**{step: 1})

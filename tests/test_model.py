@@ -126,7 +126,7 @@ def test_plus_clusters_and_predicts_halfway_between_trained_and_frozen_features(
     frozen, trained = unit(model.trace_["features"][0].astype(np.float32)), unit(model.embeddings_)
     assert (frozen * trained).sum(1).max() < 0.99
     np.testing.assert_allclose(model.run_.tensors["vectors"], unit(frozen + trained), atol=2e-3)
-    with mock.patch("mgce.beyond.placer.nearest_among", wraps=nearest_among) as search:
+    with mock.patch("mgce.plus.placer.nearest_among", wraps=nearest_among) as search:
         model.predict(photos[0][:3])
     np.testing.assert_allclose(search.call_args.args[0][:3], model.run_.tensors["vectors"][:3], atol=5e-3)
 

@@ -9,7 +9,7 @@ import json
 import re
 from typing import Any
 
-from mgce.config import BEYOND, DEFAULTS, Config, Settings, as_settings
+from mgce.config import DEFAULTS, PLUS_STEPS, Config, Settings, as_settings
 from mgce.seams.records import record_of
 
 # Raise it when unchanged settings come to give another result. tests/studies/test_ledger.py notices when they do.
@@ -32,7 +32,7 @@ def run_settings(source: Config | Settings) -> Settings:
 
 def identity(config: Config, fingerprints: Fingerprints) -> dict[str, Any]:
     """The part of config.json that says which run it is."""
-    if any(getattr(config, name) for name in BEYOND):
+    if any(getattr(config, name) for name in PLUS_STEPS):
         fingerprints = fingerprints | {PLUS_RULE: str(PLUS_VERSION)}
     return run_settings(config) | {"method": METHOD_VERSION, "fingerprints": fingerprints}
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from mgce.backbone.clip import as_trained, with_gelu
-from mgce.config import BEYOND, DEFAULTS
+from mgce.config import DEFAULTS, PLUS_STEPS
 
 # What a run did when these were no settings yet. For any other that it lacks, that is Config's default.
 _BEFORE_THEY_WERE_SETTINGS = {"lr_warmup": 0, "teacher_epochs": 30, "k_search": "literal"}
@@ -45,7 +45,7 @@ def migrated(stored: dict[str, Any]) -> dict[str, Any]:
         now |= {name: "fashion" for name in ("preset", "benchmark") if stored.get(name) == "demo"}
     if as_trained(now["backbone"]) != now["backbone"]:  # up to 0.2.0, these weights ran with GELU
         now["backbone"] = with_gelu(now["backbone"])
-    if any(now[name] for name in BEYOND):  # up to 0.2.0, any of these brought the clusterer of plus
+    if any(now[name] for name in PLUS_STEPS):  # up to 0.2.0, any of these brought the clusterer of plus
         now["recipe"] = "plus"
     return now
 

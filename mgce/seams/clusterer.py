@@ -15,7 +15,7 @@ from mgce.cluster.communities import by_size
 from mgce.cluster.graph import similarity
 from mgce.cluster.naming import VOTE_TEMPERATURE, support
 from mgce.cluster.neighbours import Neighbours, nearest, nearest_among, unit
-from mgce.config import BEYOND, Config, is_record
+from mgce.config import PLUS_STEPS, Config, is_record
 from mgce.experts import (
     Clustering,
     Neighbourhoods,
@@ -28,7 +28,7 @@ from mgce.experts import (
 from mgce.inference import Partition, find_categories
 from mgce.seams.files import accepted, load_code
 
-PLUS = "mgce.beyond.clusterer:Plus"  # by name, as anyone else's clusterer is
+PLUS = "mgce.plus.clusterer:Plus"  # by name, as anyone else's clusterer is
 
 
 class Placement(NamedTuple):
@@ -167,7 +167,7 @@ def make_clusterer(frozen: Tensor, y: np.ndarray, config: Config) -> Clusterer:
 def clusterer_class(config: Config) -> type[Clusterer]:
     """It also refuses a clusterer that cannot work, so call it before the long work."""
     if config.clusterer is None:
-        return resolve_name(PLUS) if any(getattr(config, name) for name in BEYOND) else Clusterer
+        return resolve_name(PLUS) if any(getattr(config, name) for name in PLUS_STEPS) else Clusterer
     own = load_code(config.clusterer, "clusterer")
     if inspect.isclass(own) and issubclass(own, Clusterer):
         return own

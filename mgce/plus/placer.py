@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from mgce.beyond.confidence import Confidence
-from mgce.beyond.duplicates import pool
-from mgce.beyond.open_set import Familiarity, Novelty
-from mgce.beyond.space import LINKS, VOTERS, Metric, anchor, is_isolated
 from mgce.cluster.neighbours import nearest_among, unit
 from mgce.config import Config
+from mgce.plus.confidence import Confidence
+from mgce.plus.duplicates import pool
+from mgce.plus.open_set import Familiarity, Novelty
+from mgce.plus.space import LINKS, VOTERS, Metric, anchor, is_isolated
 from mgce.seams.clusterer import Placement, Placer, Stored
 
 FIRST_CONFIDENCE = {"bias": -3.8, "vote": 2.2, "agreement": 2.5, "margin": 4.7}  # which a run of 0.2.0 did not store

@@ -3,11 +3,11 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from mgce.beyond.join import Pairs, join, one_class, renumber
-from mgce.beyond.space import LINKS, Space
-from mgce.beyond.weights import Signs
 from mgce.cluster.kmeans import means
 from mgce.cluster.neighbours import nearest_among, normalise
+from mgce.plus.join import Pairs, join, one_class, renumber
+from mgce.plus.space import LINKS, Space
+from mgce.plus.weights import Signs
 
 EVEN = 0.2  # the deviation of log sizes that speaks neither for one size nor against it
 APART = 0.2  # a small category is left alone if the chance that it belongs to another is below this

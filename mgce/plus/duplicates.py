@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from mgce.beyond.space import components
 from mgce.cluster.communities import by_size
 from mgce.cluster.kmeans import means
 from mgce.cluster.neighbours import nearest, normalise
 from mgce.config import Config
+from mgce.plus.space import components
 
 # A distance is 1 - cosine.
 _SAME = 1e-5  # copies, but for rounding

@@ -10,14 +10,14 @@ from scipy.stats import gmean
 from sklearn.metrics import adjusted_rand_score
 
 from mgce import MGCE, Config
-from mgce.beyond.balance import balance
-from mgce.beyond.confidence import Confidence, overlap
-from mgce.beyond.join import Pairs, join, signs
-from mgce.beyond.open_set import Familiarity
-from mgce.beyond.placer import FIRST_CONFIDENCE
-from mgce.beyond.space import make_space
-from mgce.beyond.weights import CONFIDENCE
 from mgce.cluster.neighbours import Neighbours, nearest, unit
+from mgce.plus.balance import balance
+from mgce.plus.confidence import Confidence, overlap
+from mgce.plus.join import Pairs, join, signs
+from mgce.plus.open_set import Familiarity
+from mgce.plus.placer import FIRST_CONFIDENCE
+from mgce.plus.space import make_space
+from mgce.plus.weights import CONFIDENCE
 from mgce.seams.clusterer import make_clusterer
 
 PLUS = {"recipe": "plus", "device": "cpu", "verbose": False, "report": False, "workers": 1}

@@ -10,12 +10,12 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.stats import false_discovery_control
 
-from mgce.beyond.join import polish
-from mgce.beyond.space import MOST_QUERIES, NEAREST, WELL_LABELLED, Space, components, fit_metric, reranked
 from mgce.cluster.communities import by_size
 from mgce.cluster.kmeans import means
 from mgce.cluster.neighbours import nearest_among, normalise
 from mgce.config import Config
+from mgce.plus.join import polish
+from mgce.plus.space import MOST_QUERIES, NEAREST, WELL_LABELLED, Space, components, fit_metric, reranked
 
 REJECTED = 0.11  # share of the held-out images that fall below the threshold of familiarity
 HIGHEST_P, FALSE_DISCOVERY_RATE = 0.15, 0.75  # of the images that are suspected of not belonging to a known class

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from mgce.beyond.space import VOTERS
-from mgce.beyond.weights import chance
 from mgce.cluster.kmeans import means
 from mgce.cluster.naming import support
 from mgce.cluster.neighbours import Neighbours, nearest_among, normalise
+from mgce.plus.space import VOTERS
+from mgce.plus.weights import chance
 
 FEW_IMAGES = 12  # a collection of this size has about two thirds of the confidence of a large one
 

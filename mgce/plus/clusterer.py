@@ -10,19 +10,19 @@ import numpy as np
 from numpy.random import Generator
 from torch import Tensor
 
-from mgce.beyond import balance, open_set
-from mgce.beyond.confidence import Confidence, overlap
-from mgce.beyond.duplicates import Duplicates, find_duplicates
-from mgce.beyond.join import join, one_class, polish, renumber, split_to
-from mgce.beyond.placer import PlusPlacer, stored_metric
-from mgce.beyond.space import Space, anchor, fit_metric, label_agreement, make_space, plausible_labels
-from mgce.beyond.weights import CONFIDENCE, ONE_SIZE, chance
 from mgce.cluster.choose_k import LARGEST_K
 from mgce.cluster.communities import by_size
 from mgce.cluster.naming import name_clusters
 from mgce.cluster.neighbours import unit
 from mgce.experts import Clustering, algorithm_1, expert_ks, semi_infomap_each
 from mgce.inference import Partition, count_categories
+from mgce.plus import balance, open_set
+from mgce.plus.confidence import Confidence, overlap
+from mgce.plus.duplicates import Duplicates, find_duplicates
+from mgce.plus.join import join, one_class, polish, renumber, split_to
+from mgce.plus.placer import PlusPlacer, stored_metric
+from mgce.plus.space import Space, anchor, fit_metric, label_agreement, make_space, plausible_labels
+from mgce.plus.weights import CONFIDENCE, ONE_SIZE, chance
 from mgce.seams.clusterer import Clusterer, Description, Placement
 
 PIECE_K = 6  # so small that a class of six images is a piece of its own

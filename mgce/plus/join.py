@@ -10,11 +10,11 @@ import numpy as np
 from scipy.sparse import csr_array
 from sklearn.utils.extmath import randomized_svd
 
-from mgce.beyond.space import LINKS, Space
-from mgce.beyond.weights import JOIN, Signs, chance
 from mgce.cluster.communities import by_size
 from mgce.cluster.kmeans import means
 from mgce.cluster.neighbours import nearest_among, normalise
+from mgce.plus.space import LINKS, Space
+from mgce.plus.weights import JOIN, Signs, chance
 
 CANDIDATES = 3  # the nearest others that a category may join
 LEAST_CHANCE = 0.45  # at which a pair joins

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from scipy.linalg import fractional_matrix_power
 
 from mgce import MGCE, Config
-from mgce.beyond.clusterer import draw_positives
-from mgce.beyond.join import polish, split_to
-from mgce.beyond.space import SHRINKAGE, fit_metric, make_space, plausible_labels, reranked, smooth
 from mgce.cluster.neighbours import nearest, unit
+from mgce.plus.clusterer import draw_positives
+from mgce.plus.join import polish, split_to
+from mgce.plus.space import SHRINKAGE, fit_metric, make_space, plausible_labels, reranked, smooth
 from mgce.seams.clusterer import make_clusterer
 
 PLUS = {"recipe": "plus", "device": "cpu", "verbose": False}
