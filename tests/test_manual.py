@@ -12,7 +12,7 @@ import mgce
 from mgce.cli import build_parser
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 API = (ROOT / "docs/api.md").read_text("utf-8")
 LINES = re.findall(r"^\| `(mgce\.[\w.]+)(?:\((.*?)\))?` \| (.*) \|$", API, re.MULTILINE)  # name, arguments, text
 FOR_THE_PACKAGE = {"mgce.MGCE.fitted_", "mgce.Review.decisions"}  # its other modules read them
@@ -62,3 +62,14 @@ def test_a_pages_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings], link
+
+
+def test_the_index_lists_every_page():
+    listed = re.findall(r"\]\(([\w-]+\.md)\)", (ROOT / "docs/README.md").read_text("utf-8"))
+    assert sorted([*listed, "README.md"]) == sorted(page.name for page in ROOT.glob("docs/*.md"))
+
+
+def test_the_map_names_every_part_of_the_package():
+    lines = re.findall(r"^- (`.*?`):", (ROOT / "CONTRIBUTING.md").read_text("utf-8"), re.MULTILINE)
+    there = {path.name for path in (ROOT / "mgce").glob("[a-z]*") if path.suffix == ".py" or any(path.glob("*.py"))}
+    assert set(re.findall(r"`(.*?)/?`", " ".join(lines))) == there

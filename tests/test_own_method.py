@@ -95,13 +95,6 @@ def test_a_module_and_a_clusterer_train_and_their_run_is_evaluated_without_the_f
     assert (desk / "errors/mistakes_merged.png").exists()
 
 
-def test_the_map_names_every_part_of_the_package():
-    table = PAGE.partition("| Place in `mgce/`")[2].partition("\n\n")[0]
-    listed = {name for row in table.splitlines()[2:] for name in re.findall(r"`(.*?)/?`", row.split("|")[1])}
-    there = {path.name for path in (ROOT / "mgce").glob("[a-z]*") if path.suffix == ".py" or any(path.glob("*.py"))}
-    assert listed == there
-
-
 def test_the_six_questions_of_the_analysis_page(desk, tiny, flags, monkeypatch):
     """Its code and commands in their order, with the tiny backbone as the default. TensorBoard is no dependency."""
     saved, names = set(), {}
