@@ -1,24 +1,21 @@
 """Where the model looks: the CLS token's attention, drawn on the images."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mgce.data.images import ImageLike, read_views
+from mgce.evaluation.inputs import Model
 from mgce.runs.caption import describe_setting
 from mgce.viz.style import Plot, canvas, caption, styled
-
-if TYPE_CHECKING:
-    from mgce.model import MGCE
 
 MOST_IMAGES, FEWEST_COLUMNS = 16, 6
 
 
 @styled
-def plot_attention(model: "MGCE", images: Iterable[ImageLike], head: int | None = None) -> Plot:
+def plot_attention(model: Model, images: Iterable[ImageLike], head: int | None = None) -> Plot:
     """Each image as the model sees it, and under it one head's weights, or their mean, before and after training."""
-    images, config = list(images), model.config_
+    images, settings = list(images), model.run_.manifest
     if len(images) > MOST_IMAGES:
         raise ValueError(f"at most {MOST_IMAGES} images fit side by side, not {len(images):,}")
     weights = np.stack([model.attention(images, frozen=True), model.attention(images)], 1)  # [N, 2, H, rows, columns]
@@ -28,7 +25,7 @@ def plot_attention(model: "MGCE", images: Iterable[ImageLike], head: int | None 
 
     figure, axes = canvas(0.9 + 29 / max(len(images), FEWEST_COLUMNS), 3, len(images), squeeze=False)
     for column, image, before_and_after in zip(axes.T, images, maps, strict=True):
-        (pixels,) = read_views(image, b"", [0], config.image_size, config.crop == "whole")
+        (pixels,) = read_views(image, b"", [0], settings["image_size"], settings["crop"] == "whole")
         column[0].imshow(pixels, extent=(0, 1, 0, 1))
         for ax, grid in zip(column[1:], before_and_after, strict=True):
             ax.imshow(pixels.mean(2), cmap="gray", extent=(0, 1, 0, 1))

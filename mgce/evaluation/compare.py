@@ -10,7 +10,8 @@ import pandas as pd
 from mgce.data.images import ImageLike
 from mgce.evaluation.curves import from_frozen, plot_curves
 from mgce.evaluation.errors import Evaluation, evaluate_run
-from mgce.evaluation.inputs import RunLike, clear_folder, open_run, pictures_of_run, write_all
+from mgce.evaluation.evaluate import clear_folder, write_all
+from mgce.evaluation.inputs import RunLike, open_run, pictures_of_run
 from mgce.evaluation.truth import Truth
 from mgce.metrics import matched
 from mgce.runs.assignments import unique_keys

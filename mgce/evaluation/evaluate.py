@@ -2,15 +2,16 @@
 
 import json
 import warnings
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
-from mgce.data.tables import Table
+from mgce.data.tables import Table, write_table
 from mgce.evaluation.errors import Evaluation, evaluate_run, evaluate_table
 from mgce.evaluation.hierarchy_plots import plot_hierarchy, plot_tree
-from mgce.evaluation.inputs import RunLike, clear_folder, open_run, write_all
+from mgce.evaluation.inputs import RunLike, open_run
 from mgce.evaluation.plots import MISTAKES, plot_classes, plot_confusion, plot_mistakes, plot_old_and_new
 from mgce.evaluation.truth import Truth
 from mgce.runs.places import Place
@@ -23,7 +24,7 @@ PLOTS = ("per_class", "confusion", "old_and_new", "hierarchy", "tree", *(f"mista
 
 
 def evaluate(
-    run: "RunLike | Table",
+    run: RunLike | Table,
     truth: Truth = None,
     out: Place | None = None,
     *,
@@ -77,3 +78,31 @@ def _plots(evaluation: Evaluation) -> dict[str, Plot]:
         if len(evaluation.images.query(query)):
             plots[f"mistakes_{kind}"] = plot_mistakes(evaluation, kind)
     return plots
+
+
+def clear_folder(
+    out: Place, marker: str, tables: Iterable[str], plots: Iterable[str], inputs: Iterable[object]
+) -> Path:
+    """Remove these tables and plots, if the file `marker` shows that they are ours and none is among the `inputs`."""
+    folder = Path(out).expanduser()
+    if folder.is_file():
+        raise FileExistsError(f"{folder} is a file: --out must be a folder")
+    names = [f"{name}.csv" for name in tables] + [f"{name}.{suffix}" for name in plots for suffix in ("png", "pdf")]
+    taken = [folder / name for name in names if (folder / name).exists()]
+    given = [Path(file).expanduser() for file in inputs if isinstance(file, Place)]
+    for file in taken:
+        if not (folder / marker).exists() or any(map(file.samefile, given)):
+            raise FileExistsError(f"{file} would be overwritten: choose another --out")
+    for file in taken:
+        file.unlink()
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def write_all(folder: Path, tables: Mapping[str, pd.DataFrame | None], plots: Mapping[str, Plot | None]) -> None:
+    for name, table in tables.items():
+        if table is not None:
+            write_table(table.round(4), folder / f"{name}.csv")
+    for name, plot in plots.items():
+        if plot is not None:
+            plot.save(folder / name)

@@ -1,9 +1,10 @@
-"""An analysis on disk. It opens a run with its images and hierarchy, and writes a folder of tables and plots."""
+"""What an analysis starts from: a run, with its images and its hierarchy."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Protocol
 
+import numpy as np
 import pandas as pd
 
 from mgce.data.benchmarks import BENCHMARKS, load_dataset
@@ -11,17 +12,25 @@ from mgce.data.dataset import Dataset
 from mgce.data.hierarchy import hierarchy_of, read_hierarchy
 from mgce.data.images import ImageLike
 from mgce.data.readers import EMBEDDED
-from mgce.data.tables import Table, write_table
+from mgce.data.tables import Table
 from mgce.machine.progress import say
 from mgce.runs.folder import Run
 from mgce.runs.places import Photographs, Place, shown
 from mgce.runs.rounds import history, number_of
-from mgce.viz.style import Plot
 
-if TYPE_CHECKING:
-    from mgce.model import MGCE
 
-RunLike: TypeAlias = "MGCE | Place"
+class Model(Protocol):
+    """A fitted MGCE. `MGCE.evaluate` imports this folder, so this folder never imports MGCE."""
+
+    _images: list[ImageLike]
+
+    @property
+    def run_(self) -> Run: ...
+
+    def attention(self, images: Iterable[ImageLike], frozen: bool = False) -> np.ndarray: ...
+
+
+RunLike = Model | Place
 
 
 def open_run(run: RunLike) -> tuple[Run, Sequence[ImageLike]]:
@@ -43,8 +52,7 @@ def open_run(run: RunLike) -> tuple[Run, Sequence[ImageLike]]:
 def find_levels(run: Run, labels: pd.Series, hierarchy: Table | None) -> pd.DataFrame:
     """A row per label: the class, and its group at each coarser level of `hierarchy` or of the benchmark's own."""
     classes = sorted(set(labels))
-    preset = run.manifest.get("preset")
-    table = hierarchy_of(preset, classes) if hierarchy is None else read_hierarchy(hierarchy, classes)
+    table = hierarchy_of(benchmark_name(run), classes) if hierarchy is None else read_hierarchy(hierarchy, classes)
     levels = labels.to_frame("class")
     return levels if table is None else levels.merge(table, how="left", on="class")
 
@@ -79,39 +87,19 @@ def _folder(data: Place) -> Path:
     return folder
 
 
+def benchmark_name(run: Run) -> str | None:
+    """`fit` records only a preset. `fit_dataset` records the name, which for a folder of classes is the folder's."""
+    preset = run.manifest.get("preset")
+    name = run.manifest.get("benchmark", preset)
+    is_folder = name != preset and name == Path(run.manifest.get("source", "")).name
+    return None if is_folder else name
+
+
 def benchmark_of(run: Run, data: Place | None) -> Dataset | None:
     """The benchmark that the run was made on, if it is at hand."""
-    name = run.manifest.get("preset")
+    name = benchmark_name(run)
     if name in EMBEDDED:
         return load_dataset(name)
     if name in BENCHMARKS and data and not (Path(data).expanduser() / run.assignments.path[0]).is_file():
         return load_dataset(name, data, download=False)
     return None
-
-
-def clear_folder(
-    out: Place, marker: str, tables: Iterable[str], plots: Iterable[str], inputs: Iterable[object]
-) -> Path:
-    """Remove these tables and plots, if the file `marker` shows that they are ours and none is among the `inputs`."""
-    folder = Path(out).expanduser()
-    if folder.is_file():
-        raise FileExistsError(f"{folder} is a file: --out must be a folder")
-    names = [f"{name}.csv" for name in tables] + [f"{name}.{suffix}" for name in plots for suffix in ("png", "pdf")]
-    taken = [folder / name for name in names if (folder / name).exists()]
-    given = [Path(file).expanduser() for file in inputs if isinstance(file, Place)]
-    for file in taken:
-        if not (folder / marker).exists() or any(map(file.samefile, given)):
-            raise FileExistsError(f"{file} would be overwritten: choose another --out")
-    for file in taken:
-        file.unlink()
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
-
-
-def write_all(folder: Path, tables: Mapping[str, pd.DataFrame | None], plots: Mapping[str, Plot | None]) -> None:
-    for name, table in tables.items():
-        if table is not None:
-            write_table(table.round(4), folder / f"{name}.csv")
-    for name, plot in plots.items():
-        if plot is not None:
-            plot.save(folder / name)

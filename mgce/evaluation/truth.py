@@ -21,7 +21,7 @@ from mgce.data.matching import as_whole_number, labels_of_images, read_image_tab
 from mgce.data.names import NO_LABEL, as_names, spelt_alike, warn_of_placeholders
 from mgce.data.split_file import HELD_OUT_COLUMNS, read_flags, read_held_out, split_table
 from mgce.data.tables import Table, name_of, read_table, refuse_rows
-from mgce.evaluation.inputs import benchmark_of
+from mgce.evaluation.inputs import benchmark_name, benchmark_of
 from mgce.metrics import clustering_accuracy
 from mgce.runs.folder import Run
 from mgce.runs.places import Place
@@ -141,7 +141,7 @@ def _truth_of_first_release(run: Run, data: Place | None) -> list[str]:
         score = clustering_accuracy(labels[hidden], table.category[hidden]).all
         if abs(score - run.metrics["all"]) < 1e-9:
             return list(labels)
-    name = run.manifest.get("preset")
+    name = benchmark_name(run)
     other = f", or --data, the folder that holds {BENCHMARKS[name].folder}/" if name in BENCHMARKS else ""
     raise ValueError(
         f"this run does not hold its images' true classes: give --truth, a table with the columns path and label{other}"

@@ -10,6 +10,7 @@ from PIL import Image
 from mgce import MGCE, load_dataset
 from mgce.evaluation.errors import evaluate_run
 from mgce.evaluation.evaluate import evaluate
+from mgce.evaluation.inputs import benchmark_name
 from mgce.evaluation.plots import plot_confusion, plot_mistakes
 from mgce.viz.style import Plot
 
@@ -75,12 +76,27 @@ def test_images_that_have_moved(tiny, photos, table, tmp_path, no_plots):
 
 
 def test_a_benchmarks_run_needs_no_table_even_as_the_first_release_stored_it(tiny, tmp_path):
-    model = MGCE(**tiny | {"epochs": 0, "preset": "demo"}).fit_dataset(load_dataset("demo").cut(10), tmp_path)
+    model = MGCE(**tiny | {"epochs": 0}).fit_dataset(load_dataset("demo").cut(10), tmp_path)
     found = evaluate(tmp_path)
     assert [found[name] for name in ("all", "old", "new")] == [model.metrics_[name] for name in ("all", "old", "new")]
-    assert len(found.pictures) == 2000
+    assert len(found.pictures) == 2000 and list(found.levels) == ["class", "shape"]  # although no preset was named
     np.savez(tmp_path / "trace.npz", **{name: array for name, array in model.trace_.items() if name != "truth"})
     assert evaluate(tmp_path).scores == found.scores
+
+
+@pytest.mark.parametrize(
+    ("recorded", "name"),
+    [
+        ({"preset": "cub"}, "cub"),
+        ({"preset": None, "benchmark": "cub", "source": "/data/CUB_200_2011"}, "cub"),
+        ({"preset": "cub", "benchmark": "cars", "source": "/data/stanford_cars"}, "cars"),
+        ({"preset": "nabirds", "benchmark": "nabirds", "source": "/data/nabirds"}, "nabirds"),
+        ({"preset": None, "benchmark": "demo", "source": "/photos/demo"}, None),
+        ({"preset": "demo", "benchmark": "birds", "source": "/photos/birds"}, None),
+    ],
+)
+def test_neither_a_folders_name_nor_a_borrowed_preset_makes_a_benchmark(fitted, recorded, name):
+    assert benchmark_name(replace(fitted[0].run_, manifest=recorded)) == name
 
 
 def test_a_run_of_the_first_release_takes_its_folders_as_classes_only_if_they_give_its_score(fitted, photos):
