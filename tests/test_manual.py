@@ -40,7 +40,7 @@ def test_every_public_name_is_listed():
 
 
 def test_the_listed_commands_and_settings_are_the_packages():
-    assert set(re.findall(r"^\| `mgce (\w+)`", API, re.MULTILINE)) == set(commands())
+    assert set(re.findall(r"`mgce (\w+)`", API.partition("## Training")[0])) == set(commands())
     settings = API.partition("| What they set")[2]
     assert set(re.findall(r"(?<!\[)`(\w+)`", settings)) == {field.name for field in fields(mgce.Config)}
 
@@ -73,3 +73,11 @@ def test_the_map_names_every_part_of_the_package():
     lines = re.findall(r"^- (`.*?`):", (ROOT / "CONTRIBUTING.md").read_text("utf-8"), re.MULTILINE)
     there = {path.name for path in (ROOT / "mgce").glob("[a-z]*") if path.suffix == ".py" or any(path.glob("*.py"))}
     assert set(re.findall(r"`(.*?)/?`", " ".join(lines))) == there
+
+
+def test_each_equation_is_where_the_page_says():
+    table = (ROOT / "docs/method.md").read_text("utf-8").partition("| Paper | Function |")[2].partition("\n\n")[0]
+    rows = [re.findall(r"`(.*?)`", row) for row in table.splitlines()[2:]]
+    assert rows
+    for *functions, file in rows:
+        assert set(functions) <= set(re.findall(r"^def (\w+)", (ROOT / "mgce" / file).read_text("utf-8"), re.MULTILINE))
