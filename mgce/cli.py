@@ -40,30 +40,36 @@ class HelpAll(argparse.Action):
 
 
 def build_parser() -> Parser:
-    parser = Parser(prog="mgce", description="Sort images into known classes and new ones.", allow_abbrev=False)
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    parser = Parser(prog="mgce", formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND", help="one of those above; each has a --help")
+    menu = ["Sort images into known classes and new ones."]  # argparse cannot put commands under headings
 
     def add(name: str, run: Callable[..., object], summary: str, usage: str | None = None) -> Parser:
         """No flag may be abbreviated, since a later one would change what the short form means."""
-        command = commands.add_parser(name, help=summary, usage=usage and f"mgce {name} {usage}", allow_abbrev=False)
+        menu.append(f"  {name:12}{summary}")
+        command = commands.add_parser(name, usage=usage and f"mgce {name} {usage}", allow_abbrev=False)
         command.set_defaults(command=run)
         return command
 
+    menu.append("\nlearn:")
     demo = add("demo", run_train, "train on the embedded images", "[--out DIR] [settings]")
     demo.add_argument("--out", metavar="DIR", help="the run folder; without it only a picture is saved, here")
     demo.set_defaults(dataset="demo", data=None, picture=True)
 
-    usage = "NAME_OR_FOLDER [--data DIR] --out DIR [--known-k] [split] [settings]"
-    train = add("train", run_train, "train on a benchmark, under the paper's protocol", usage)
-    train.add_argument("dataset", metavar="NAME_OR_FOLDER", help=DATASET_HELP)
-    train.add_argument("--out", metavar="DIR", required=True, help="the run folder; the same command resumes it")
+    notebooks = add("notebooks", run_notebooks, "copy the course into a folder, overwriting nothing")
+    notebooks.add_argument("folder", metavar="DIR", type=Path)
+    notebooks.add_argument("--student", action="store_true", help="without solutions and outputs, to hand to a class")
 
-    split = add("split", run_split, "write which images are labelled, for another program to use")
-    split.add_argument("name", metavar="NAME_OR_FOLDER", help=DATASET_HELP)
-    split.add_argument("--out", metavar="FILE.csv", type=Path, required=True)
+    course = add("course", run_course, "run the course and export it as HTML")
+    course.add_argument("--out", metavar="DIR", type=Path, required=True, help="for the pages, runs and figures")
+    for flag in ("--dataset", "--data", "--backbone", "--image-size", "--epochs", "--seed", "--per-class"):
+        kind = str if flag in ("--dataset", "--data", "--backbone") else int
+        course.add_argument(flag, type=kind, default=argparse.SUPPRESS, help="the notebooks' parameter of this name")
+    add_split(course)
 
+    menu.append("\nsort your own images:")
     usage = "SOURCE --out DIR [--labels TABLE] [--n-categories K] [--trust] [settings]"
-    discover = add("discover", partial(run_round, "discover"), "sort your own images into categories", usage)
+    discover = add("discover", partial(run_round, "discover"), "sort a folder of images into categories", usage)
     discover.add_argument("source", metavar="SOURCE", help="a folder with a subfolder per known class, or an .npy")
     discover.add_argument("--out", metavar="DIR", required=True, help="the run folder; the same command resumes it")
     discover.add_argument("--labels", metavar="TABLE", help="CSV, TSV or xlsx with the columns path and label")
@@ -93,6 +99,16 @@ def build_parser() -> Parser:
     update.add_argument("--source", metavar="DIR", help="the images' folder, if it has moved")
     update.add_argument("--labels", metavar="TABLE", help="CSV, TSV or xlsx with the columns path and label")
     add_settings(update, "Here those that you leave out are the run's.")
+
+    menu.append("\nresearch:")
+    usage = "NAME_OR_FOLDER [--data DIR] --out DIR [--known-k] [split] [settings]"
+    train = add("train", run_train, "train on a benchmark, under the paper's protocol", usage)
+    train.add_argument("dataset", metavar="NAME_OR_FOLDER", help=DATASET_HELP)
+    train.add_argument("--out", metavar="DIR", required=True, help="the run folder; the same command resumes it")
+
+    split = add("split", run_split, "write which images are labelled, for another program to use")
+    split.add_argument("name", metavar="NAME_OR_FOLDER", help=DATASET_HELP)
+    split.add_argument("--out", metavar="FILE.csv", type=Path, required=True)
 
     evaluate = add("evaluate", partial(run_analysis, "evaluate"), "show what a run or any program got right and wrong")
     evaluate.add_argument("run", metavar="RUN_OR_TABLE", help="a run folder, or a table of path and category")
@@ -131,22 +147,13 @@ def build_parser() -> Parser:
     for command in (demo, train, reproduce):
         add_settings(command)
 
-    notebooks = add("notebooks", run_notebooks, "copy the course into a folder, overwriting nothing")
-    notebooks.add_argument("folder", metavar="DIR", type=Path)
-    notebooks.add_argument("--student", action="store_true", help="without solutions and outputs, to hand to a class")
-
-    course = add("course", run_course, "run the course and export it as HTML")
-    course.add_argument("--out", metavar="DIR", type=Path, required=True, help="for the pages, runs and figures")
-    for flag in ("--dataset", "--data", "--backbone", "--image-size", "--epochs", "--seed", "--per-class"):
-        kind = str if flag in ("--dataset", "--data", "--backbone") else int
-        course.add_argument(flag, type=kind, default=argparse.SUPPRESS, help="the notebooks' parameter of this name")
-    add_split(course)
-
-    cache = add("cache", run_cache, "show the place and size of the cached banks")
-    cache.add_argument("--clear", action="store_true", help="delete them")
+    menu.append("\nthis machine:")
+    cache = add("cache", run_cache, "show the place and size of the feature cache")
+    cache.add_argument("--clear", action="store_true", help="empty it")
 
     doctor = add("doctor", run_doctor, "check this machine's device against the CPU's answers")
     doctor.add_argument("--device", metavar="X", default="auto", help="cpu, cuda, cuda:N or mps [auto]")
+    parser.description = "\n".join(menu)
     return parser
 
 

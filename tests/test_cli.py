@@ -23,6 +23,15 @@ def test_every_config_field_is_a_flag():
     assert Config(**{field.name: parsed.get(field.name) for field in dataclasses.fields(Config)}) == config
 
 
+def test_help_lists_every_command_once_under_a_heading():
+    parser = build_parser()
+    groups = re.findall(r"^(\w.*):\n((?:  [a-z]+  .*\n)+)", parser.format_help(), re.MULTILINE)
+    listed = [line.split()[0] for _, lines in groups for line in lines.splitlines()]
+    (commands,) = (action.choices for action in parser._actions if action.choices)
+    assert len(groups) == 4
+    assert sorted(listed) == sorted(commands)
+
+
 def test_help_shows_a_dozen_settings_and_help_all_the_rest(capsys):
     shown = []
     for flag in ("--help", "--help-all"):
