@@ -26,14 +26,14 @@ def describe_setting(*runs: Run | pd.DataFrame, without: Sequence[str] = ()) -> 
     """
     table = pd.concat([run if isinstance(run, pd.DataFrame) else _as_row(run) for run in runs], ignore_index=True)
     table = table.drop(columns=list(without))
-    is_outside = table.get("source", pd.Series("", table.index)).fillna("") != ""
-    ours, outside = table[~is_outside], table[is_outside]
-    ours = ours.replace({"split": {"": "as usual"}})
-    if "settings" in ours:  # a table of 0.2.0 may stand beside newer ones
-        ours = ours.fillna({"settings": "other settings not recorded"})
+    blank = pd.Series("", table.index)
+    settings = table.get("settings", blank).fillna("other settings not recorded")  # by 0.2.0
+    table = table.assign(settings=settings.str.split(", "))
+    is_outside = table.get("source", blank).fillna("") != ""
+    ours, outside = table[~is_outside].replace({"split": {"": "as usual"}}), table[is_outside]
     lines = [" · ".join(filter(None, [_images(table), *(_usual(ours) if len(ours) else ())]))]
     if "variant" in table:
-        lines += _departures(ours)
+        lines += _departures(ours) if len(ours) else []
         lines += [f"{name}: {_each(rows, 'source')}" for name, rows in outside.groupby("variant", sort=False)]
     notes = table.note.dropna().unique() if "note" in table else ()
     return "\n".join(filter(None, [*lines, *notes]))
@@ -122,20 +122,20 @@ def _usual(table: pd.DataFrame) -> list[str]:
 
 
 def _shared_settings(table: pd.DataFrame) -> list[str]:
-    first, *others = (text.split(", ") for text in table.get("settings", [""]))
-    return [word for word in first if word and all(word in words for words in others)]
+    return [word for word in table.settings.iloc[0] if word and all(word in words for words in table.settings)]
 
 
 def _departures(table: pd.DataFrame) -> list[str]:
     """What differs within the table: a line on most rows of each data set, and one on each row that departs."""
     differing = [name for name in (*USUAL, "readout", "k", "split") if name in table and table[name].nunique() > 1]
+    shared = _shared_settings(table)
     lines: list[str] = []
     by_variant: dict[Any, dict[Any, str]] = defaultdict(dict)
     for dataset, rows in table.groupby("dataset", sort=False):
         cells = dict(iter(rows.groupby("variant", sort=False)))
         values = {variant: [_each(cell, name, f"{name}={{}}") for name in differing] for variant, cell in cells.items()}
         usual = [mode(column) for column in zip(*values.values(), strict=True)] + _shared_settings(rows)
-        if said := ", ".join(word for word in usual if word and word not in _shared_settings(table)):
+        if said := ", ".join(word for word in usual if word and word not in shared):
             lines.append(f"On {dataset}, unless a row says otherwise: {said}")
         for variant, cell in cells.items():
             own = [*values[variant], *_shared_settings(cell)]
@@ -161,13 +161,10 @@ def _seeds(table: pd.DataFrame) -> str:
 
 def _each(table: pd.DataFrame, column: str, phrase: str = "{}") -> str:
     """A column's distinct values inside `phrase`, or nothing if it has none."""
-    words = map(_as_word, table[column].dropna().unique() if column in table else [])
+    values = table[column].dropna().unique() if column in table else []
+    words = [value if isinstance(value, str) else f"{int(value):,}" for value in values]
     ordered = sorted(filter(None, words), key=lambda word: (len(word), word))  # so 50 comes before 200
     return phrase.format(" or ".join(ordered)) if ordered else ""
-
-
-def _as_word(value: Any) -> str:
-    return value if isinstance(value, str) else f"{int(value):,}"
 
 
 def summarise(run: Run) -> str:

@@ -1,5 +1,6 @@
 """Rows of a study that come from another program: its table of clusters, or its features."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -13,7 +14,7 @@ from mgce.data.matching import read_image_table
 from mgce.evaluation.errors import evaluate_table
 from mgce.metrics import count_error
 from mgce.runs.inputs import Inputs
-from mgce.runs.key import HELD_OUT_IMAGES, Fingerprints
+from mgce.runs.key import Fingerprints
 from mgce.studies.readouts import TEST_SCORES
 
 GIVE_PATHS = 'give the variant "paths": a table whose column path names the image of each row, as a split file does'
@@ -36,13 +37,15 @@ class Features(NamedTuple):
     file: str
     training: list[int]
     held_out: list[int]  # empty if the file has none
+    fingerprints: Fingerprints  # as `MGCE.fit_vectors` will find them, so that new features in one file are a new run
 
     @classmethod
     def of(cls, file: str, table: str | None, data: Dataset, whole: Dataset) -> Self:
         """`table` has the path of each row. `whole` has every image that it may name."""
         if Path(file).suffix.lower() != ".npy":
             raise ValueError(f"features must be an .npy file, not {file}")
-        n_rows = len(read_vectors(Path(file)))
+        vectors = read_vectors(Path(file))
+        n_rows = len(vectors)
         paths = pd.Index(_listed_paths(table, data, whole) if table else _implied_paths(file, n_rows, data, whole))
         if len(paths) != n_rows:
             raise ValueError(f"{file} has {n_rows:,} rows, and {table} has {len(paths):,}")
@@ -51,20 +54,15 @@ class Features(NamedTuple):
         held_out = data.test.paths if table and data.test and paths.isin(data.test.paths).any() else []
         if lacking := [path for path in (*data.paths, *held_out) if path not in paths]:
             raise ValueError(f"{table} lacks {len(lacking):,} images of {data.name}, first {lacking[0]}")
-        return cls(file, paths.get_indexer(data.paths).tolist(), paths.get_indexer(held_out).tolist())
+        rows, test_rows = paths.get_indexer(data.paths).tolist(), paths.get_indexer(held_out).tolist()
+        training = Collection.of_vectors(unit(vectors[rows]), data.labels, data.paths)
+        test = Collection.of_vectors(vectors[test_rows], data.test.true_names) if data.test and held_out else None
+        return cls(file, rows, test_rows, replace(Inputs.of(training, data.true_names), held_out=test).fingerprints)
 
     def read(self) -> tuple[np.ndarray, np.ndarray | None]:
         """The vectors of the training images and of the held-out ones, in the data set's order."""
         vectors = read_vectors(Path(self.file))
         return vectors[self.training], vectors[self.held_out] if self.held_out else None
-
-    def fingerprints(self, data: Dataset) -> Fingerprints:
-        """As `MGCE.fit_vectors` will find them, so that new features in the same file are a new run."""
-        training, held_out = self.read()
-        found = Inputs.of(Collection.of_vectors(unit(training), data.labels, data.paths), data.true_names).fingerprints
-        if data.test and held_out is not None:
-            found[HELD_OUT_IMAGES] = Collection.of_vectors(held_out, data.test.true_names).fingerprint(None)
-        return found
 
 
 def _listed_paths(table: str, data: Dataset, whole: Dataset) -> list[str]:

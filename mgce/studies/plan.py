@@ -165,11 +165,11 @@ class Plan:
             return
         features = self._features(dataset, variant, images.data) if "features" in variant else None
         default = self._is_default(dataset, variant, images)
-        given = features.fingerprints(images.data) if features else None
         for seed in range(MOST_SEEDS):
             config = self.config(dataset, variant, seed, images.data.n_classes, len(images.data))
             check_count(config.n_categories, images.data.y)
-            fingerprints = given or images.fingerprints | self._backbone(config).fingerprints
+            weights = {} if features else self._backbone(config).fingerprints
+            fingerprints = (features or images).fingerprints | weights
             case = self.studies[study].plot == "case" and config.epochs > 0
             wanted = Job(images, config, features, fingerprints, f"{study}: {title}", {readout}, case)
             if seed >= self.seeds and not self.entry(wanted):
