@@ -4,10 +4,13 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint pytest lab lab-solved html notebooks
+.PHONY: demo quick test lint method pytest lab lab-solved html notebooks
 
 demo: .venv/.installed
 	$(BIN)/mgce demo
+
+quick: .venv/.installed-dev
+	$(MAKE) --no-print-directory --jobs 2 --keep-going lint method
 
 test: .venv/.installed-dev
 	$(MAKE) --no-print-directory --jobs 2 --keep-going lint pytest
@@ -17,6 +20,9 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+
+method: .venv/.installed-dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet tests/method tests/cluster tests/backbone
 
 pytest: .venv/.installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal

@@ -1,10 +1,10 @@
 """Every setting of a run, in one frozen dataclass, and how a request becomes one.
 
-A *request* is a plain dict of the settings that the user gave. `resolve` fills in the rest.
+A *request* is a plain dict of the settings that the user gave. `layered` fills in the rest.
 """
 
 import re
-from dataclasses import fields, replace
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -12,7 +12,6 @@ from pydantic import ConfigDict, Field, ValidationError, field_validator, model_
 from pydantic.dataclasses import dataclass
 from pydantic_core import ArgsKwargs
 
-from mgce.backbone.clip import as_trained
 from mgce.machine.devices import card_defaults, settle
 
 Settings = dict[str, Any]
@@ -256,8 +255,7 @@ class Config:
     @model_validator(mode="before")
     @classmethod
     def _fill_in(cls, call: ArgsKwargs) -> ArgsKwargs:
-        given = call.kwargs or {}
-        return ArgsKwargs(call.args, implied_by(given) | given)
+        return ArgsKwargs(call.args, layered(call.kwargs or {}))
 
     @field_validator("extra_loss", "clusterer")
     @classmethod
@@ -309,6 +307,22 @@ class Config:
         return scales if self.me and self.crl else scales[:1]
 
 
+def as_trained(backbone: str) -> str:
+    """NAME or NAME=FILE. Some CLIP weights were trained with QuickGELU, which timm builds only under another name."""
+    name, sign, file = backbone.partition("=")
+    if "_clip_" not in name or "quickgelu" in name:
+        return backbone
+    import timm  # late, so that `mgce --help` answers at once
+
+    try:
+        described = timm.get_pretrained_cfg(name)
+    except RuntimeError:  # a tag that this model does not have
+        return backbone
+    if not described or "quickgelu" not in str(described.notes):
+        return backbone
+    return f"{described.architecture.replace('_clip_', '_clip_quickgelu_')}.{described.tag}{sign}{file}"
+
+
 def is_record(code: Any) -> bool:
     """Whether this is NAME@HASH, as a stored run remembers your code. It tells runs apart, and cannot be run."""
     return isinstance(code, str) and "@" in code.rpartition(":")[2]
@@ -318,66 +332,59 @@ FIELDS = Config.__pydantic_fields__  # type: ignore[attr-defined]
 DEFAULTS: Settings = {name: field.default for name, field in FIELDS.items()}
 
 
+def layered(request: Settings, card: Settings | None = None, n_images: int | None = None) -> Settings:
+    """Every setting. A layer beats those before it: the defaults, a GPU's `card`, the preset, the recipe, the request.
+
+    Whatever follows from other settings, or from the number of images, comes just before the request.
+    """
+    recipe, preset = str(request.get("recipe", "mgce")), request.get("preset")
+    if preset is not None and preset not in PRESETS:
+        raise ValueError(f"preset must be one of {', '.join(PRESETS)}, not {preset!r}")
+    named = PRESETS.get(str(preset), {}) | RECIPES.get(recipe, {})
+    if request.get("clusterer") is not None:
+        named = {name: value for name, value in named.items() if name not in PLUS_STEPS}
+    settings = DEFAULTS | (card or {}) | named | request
+
+    if recipe == "authors" and preset in AUTHORS_K:
+        settings["k"] = AUTHORS_K[preset]
+    if settings["whiten"]:  # whitened features are centred, so unrelated images have a cosine of 0
+        settings["threshold"] = 0.0
+    model = re.sub(TIMM_PREFIX, "", str(settings["backbone"])).partition("=")[0]
+    if model not in NAMED_BACKBONES:  # the published rate would wreck a ViT whose weights are small
+        settings["max_gradient"] = 0.05
+    if settings["device"] == "cpu":
+        settings["mps"] = False
+    if recipe == "plus" and preset is None:  # a published benchmark keeps the paper's crop, and its budget
+        settings["crop"] = "whole"
+        if n_images:  # more epochs for a small set of images, and fewer epochs and views for a large one
+            steps_per_epoch = max(n_images // settings["batch_size"], 1)
+            fewest = min(FEWEST_STEPS // steps_per_epoch, MOST_EPOCHS)
+            most = max(MOST_STEPS["cuda" if card else "cpu"] // steps_per_epoch, 2)
+            settings["epochs"] = min(max(settings["epochs"], fewest), most)
+            settings["views"] = min(settings["views"], max(MOST_CROPS // n_images, 2))
+    if card and "recluster_every" not in named:
+        settings["recluster_every"] = max((settings | request)["epochs"] // CLUSTERINGS_ON_A_CARD, 1)
+    return settings | request
+
+
 def resolve(request: Settings, n_images: int | None = None, card: Settings | None = None) -> Config:
-    """The config of a run on this machine: the device's defaults, then the preset, the recipe and the request.
+    """The config of a run on this machine.
 
     Without `n_images`, the budget is that of a data set of the usual size. `card` has the defaults of another
     machine's GPU, to plan a run for that.
     """
-    machine = settle(request)
-    card = card or card_defaults(machine["device"], n_images)
-    chosen = implied_by(request) | request
-    config = checked(card | chosen | machine)
-    if n_images and config.recipe == "plus" and config.preset is None:
-        sized = sized_budget(config, n_images, on_card=bool(card))
-        config = replace(config, **{name: value for name, value in sized.items() if name not in request})
-    if card and "recluster_every" not in chosen:
-        config = replace(config, recluster_every=max(config.epochs // CLUSTERINGS_ON_A_CARD, 1))
-    return config
-
-
-def implied_by(request: Settings) -> Settings:
-    """What the request's preset and recipe say, in this order, and what follows from them."""
-    recipe = str(request.get("recipe", "mgce"))
-    preset = request.get("preset")
-    if preset is not None and preset not in PRESETS:
-        raise ValueError(f"preset must be one of {', '.join(PRESETS)}, not {preset!r}")
-    values = PRESETS.get(str(preset), {}) | RECIPES.get(recipe, {})
-    if recipe == "authors" and preset in AUTHORS_K:
-        values["k"] = AUTHORS_K[preset]
-    if recipe == "plus" and preset is None:  # a published benchmark keeps the paper's crop
-        values["crop"] = "whole"
-    if request.get("clusterer") is not None:
-        values = {name: value for name, value in values.items() if name not in PLUS_STEPS}
-    if (values | request).get("whiten"):  # whitened features are centred, so unrelated images have a cosine of 0
-        values["threshold"] = 0.0
-    model = re.sub(TIMM_PREFIX, "", str(request.get("backbone", "dinov2-small"))).partition("=")[0]
-    if model not in NAMED_BACKBONES:  # the published rate would wreck a ViT whose weights are small
-        values["max_gradient"] = 0.05
-    if request.get("device") == "cpu":
-        values["mps"] = False
-    return values
-
-
-def sized_budget(config: Config, n_images: int, on_card: bool) -> Settings:
-    """More epochs for a small set of images, and fewer epochs and views for a large one."""
-    steps_per_epoch = max(n_images // config.batch_size, 1)
-    fewest = min(FEWEST_STEPS // steps_per_epoch, MOST_EPOCHS)
-    most = max(MOST_STEPS["cuda" if on_card else "cpu"] // steps_per_epoch, 2)
-    return {
-        "epochs": min(max(config.epochs, fewest), most),
-        "views": min(config.views, max(MOST_CROPS // n_images, 2)),
-    }
+    machine, given = settle(request), checked(request)
+    request = {name: getattr(given, name) for name in request}  # as numbers, if they came as text
+    return checked(layered(request, card or card_defaults(machine["device"], n_images), n_images) | machine)
 
 
 def revise(settings: Settings, changes: Settings) -> Settings:
     """`settings` with `changes`. Another recipe or preset brings its values in place of those that the old one gave."""
-    deciding = {name: settings.get(name, DEFAULTS[name]) for name in ("recipe", "preset", "clusterer", "backbone")}
-    if "whiten" in settings and settings["whiten"] != implied_by(deciding).get("whiten", False):
+    deciding = {name: settings[name] for name in settings.keys() & {"recipe", "preset", "clusterer", "backbone"}}
+    if "whiten" in settings and settings["whiten"] != layered(deciding)["whiten"]:
         deciding["whiten"] = settings["whiten"]  # it was chosen, and δ followed it
-    before = DEFAULTS | implied_by(deciding)
-    after = DEFAULTS | implied_by(deciding | changes)
-    renewed = {name: after[name] for name in settings if name in after and settings[name] == before[name]}
+    before, after = layered(deciding), layered(deciding | changes)
+    renewed = {name: after[name] for name in settings if name in before and settings[name] == before[name]}
     return settings | renewed | changes
 
 

@@ -1,16 +1,24 @@
-"""Inference: from the first expert's clusters to the categories, and to their number."""
+"""Inference: from the first expert's clusters to the categories, and to their number.
+
+With L known classes, a category below L is that class, one from L up is new, and -1 is an outlier.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 from sklearn.metrics import pairwise_distances_argmin
 
 from mgce.cluster.communities import by_size
 from mgce.cluster.merge import merge_smallest
-from mgce.cluster.naming import name_clusters
 from mgce.cluster.neighbours import nearest
 from mgce.config import Config
 from mgce.experts import Clustering, Neighbourhoods, semi_infomap_each
+
+# A cluster is a known class if that class's labelled images are this share of the cluster, or if the cluster
+# holds this share of them. The second rule serves those who label 5 images of 500.
+SHARE_OF_CLUSTER, SHARE_OF_CLASS = 0.15, 1 / 3
+VOTE_TEMPERATURE = 0.05
 
 
 class Partition(NamedTuple):
@@ -62,3 +70,27 @@ def unlabelled_stand_ins(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.n
     if len(rows) < len(y):
         stand_in[y >= 0] = pairwise_distances_argmin(x[y >= 0], x[rows])
     return rows, stand_in
+
+
+def name_clusters(clusters: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """A cluster becomes the class whose labelled images it holds, or is new when it holds next to none."""
+    class_sizes, sizes = np.bincount(y[y >= 0]), np.bincount(clusters[clusters >= 0])
+    counted = (y >= 0) & (clusters >= 0)
+    pairs, counts = np.unique(np.stack([clusters[counted], y[counted]]), axis=1, return_counts=True)
+    category = np.full(len(sizes) + 1, -1)  # the last one, which -1 looks up, stays -1
+    for (cluster, known), count in sorted(zip(pairs.T, counts, strict=True), key=lambda pair: pair[1]):
+        if count >= min(SHARE_OF_CLUSTER * sizes[cluster], SHARE_OF_CLASS * class_sizes[known]):
+            category[cluster] = known  # the class with the most images comes last, and stays
+    new = np.flatnonzero(category[:-1] < 0)
+    category[new] = len(class_sizes) + np.arange(len(new))
+    return category[clusters]
+
+
+def support(cosine: np.ndarray, theirs: np.ndarray, category: np.ndarray | int) -> np.ndarray:
+    """Confidence: the share of the neighbours' vote, the nearest weighing most, that `category` gets.
+
+    cosine and theirs, the neighbours' categories: [..., neighbours]; category [..., 1] -> [...]
+    """
+    if not cosine.shape[-1]:
+        return np.zeros(cosine.shape[:-1])
+    return (softmax(cosine / VOTE_TEMPERATURE, axis=-1) * ((theirs == category) & (theirs >= 0))).sum(-1)

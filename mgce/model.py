@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import NotFittedError
 
 from mgce.cluster.neighbours import unit
-from mgce.config import Config, as_settings, resolve, revise
+from mgce.config import Config, Settings, as_settings, resolve, revise
 from mgce.data.collection import Collection, check_vectors
 from mgce.data.dataset import Dataset
 from mgce.data.images import ImageLike
@@ -18,7 +18,7 @@ from mgce.data.tables import Table
 from mgce.evaluation.errors import Evaluation, Truth, evaluate_run
 from mgce.network import Network
 from mgce.runs.caption import summarise
-from mgce.runs.fit import fit, fit_vectors
+from mgce.runs.fit import fit
 from mgce.runs.fitted import Fitted, place_all
 from mgce.runs.folder import REPORT, Run, claim, is_finished
 from mgce.runs.inputs import Inputs
@@ -69,11 +69,11 @@ class MGCE:
             previous: an earlier run on this collection, whose categories stay unless there is a clear reason.
         """
         inputs = Inputs.of(Collection.of(images, labels, paths), truth)
-        return self._fit(fit, inputs, out, previous=previous, on_epoch=on_epoch, on_frozen=on_frozen)
+        return self._fit(self.request, inputs, out, previous=previous, on_epoch=on_epoch, on_frozen=on_frozen)
 
     def fit_dataset(self, dataset: Dataset, out: Place | None = None, *, on_epoch: OnEpoch | None = None) -> Self:
         """fit() on a benchmark, scored against its true classes, and on its held-out images if it has some."""
-        return self._fit(fit, Inputs.of_dataset(dataset), out, on_epoch=on_epoch)
+        return self._fit(self.request, Inputs.of_dataset(dataset), out, on_epoch=on_epoch)
 
     def fit_vectors(
         self,
@@ -86,13 +86,15 @@ class MGCE:
         previous: Run | None = None,
     ) -> Self:
         """fit() on vectors [N, D] from any model. Nothing trains, so this run has 0 epochs."""
+        if self.config.extra_loss is not None:
+            raise ValueError("vectors are clustered without training, so extra_loss would never run")
         x = unit(check_vectors(vectors))
         inputs = Inputs.of(Collection.of_vectors(x, labels, paths), truth, x)
-        return self._fit(fit_vectors, inputs, out, previous=previous)
+        return self._fit(self.request | {"epochs": 0, "graph_on": "backbone"}, inputs, out, previous=previous)
 
-    def _fit(self, how: Callable[..., Fitted], inputs: Inputs, out: Place | None, **options: Any) -> Self:
+    def _fit(self, request: Settings, inputs: Inputs, out: Place | None, **options: Any) -> Self:
         folder = None if out is None else Path(out).expanduser()
-        self._fitted, self._images = how(self.request, inputs, folder, **options), inputs.data.images
+        self._fitted, self._images = fit(request, inputs, folder, **options), inputs.data.images
         if out is not None:
             self.save(out)  # the run is there already, so this only adds the report
         return self

@@ -1,14 +1,26 @@
 """Which images, and which of their views, go into a batch."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Protocol
 
 import numpy as np
 from numpy.random import Generator
 
-from mgce.bank.views import Request
+from mgce.backbone.vit import Tokens
 
+Request = tuple[np.ndarray, np.ndarray]  # images [B] and their views [B]
 IMAGES_PER_CONCEPT = 16  # N_I; the default batch of 128 then has the paper's 8 concepts
+
+
+class Views(Protocol):
+    """Where training gets the frozen trunk's tokens. A run reads a cache on disk, and a list in memory will do."""
+
+    n_views: int  # of each image. View 0 is the centre crop
+
+    def __len__(self) -> int: ...  # N
+
+    def stream(self, requests: Iterable[Request]) -> Iterator[Tokens]: ...
 
 
 def two_views(images: np.ndarray, n_views: int, rng: Generator) -> Request:

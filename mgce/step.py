@@ -1,10 +1,12 @@
 """One step of SGD: the inner loop of Algorithm 2."""
 
+from typing import Protocol
+
 import numpy as np
 import torch
 import torch.nn.functional as F
 from timm.utils import adaptive_clip_grad
-from torch import Tensor
+from torch import Tensor, nn
 
 from mgce import losses
 from mgce.backbone.replay import Replay
@@ -13,9 +15,18 @@ from mgce.config import Config
 from mgce.experts import update_memory
 from mgce.machine.memory import loss_scaler, mixed_precision
 from mgce.network import Network
-from mgce.seams.loss import ExtraLoss
 
 LOSSES = ("loss", "instance_loss", "concept_loss", "collaborative_loss")
+
+
+class Extra(Protocol):
+    """One more loss, from outside the method. The parameters of its `module` train with the network's."""
+
+    module: nn.Module
+
+    def begin_epoch(self, z: Tensor, concepts: np.ndarray, epoch: int, y: np.ndarray) -> None: ...
+
+    def __call__(self, z: Tensor, h: Tensor, y: Tensor, images: np.ndarray) -> Tensor: ...
 
 
 class Step:
@@ -24,11 +35,10 @@ class Step:
     Whatever changes between epochs lives in a tensor that is overwritten in place, so a CUDA graph sees it.
     """
 
-    def __init__(self, network: Network, config: Config) -> None:
-        self.network, self.config = network, config
+    def __init__(self, network: Network, config: Config, extra: Extra | None = None) -> None:
+        self.network, self.config, self.extra = network, config, extra
         self.lr, self.alpha, self.tau_t = (torch.zeros((), device=config.device) for _ in range(3))
         self.mu, self.live = torch.empty(0), torch.empty(0)
-        self.extra = None if config.extra_loss is None else ExtraLoss(network, config)
         self.loss_names = (*LOSSES, "extra_loss") if self.extra else LOSSES
         self.replay: Replay | None = None  # the step as a CUDA graph
 

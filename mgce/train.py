@@ -14,12 +14,11 @@ import torch
 from torch import Tensor
 
 from mgce import sampling
-from mgce.bank.views import Views
 from mgce.config import Config
 from mgce.experts import Clustering, prototypes
 from mgce.machine.memory import mixed_precision
 from mgce.network import Network
-from mgce.seams.clusterer import Clusterer
+from mgce.sampling import Views
 from mgce.step import Step
 
 
@@ -30,7 +29,9 @@ class Epoch(NamedTuple):
     losses: dict[str, float]  # means over the epoch's steps
 
 
-class Batch(NamedTuple):
+class Draw(NamedTuple):
+    """The images of one step."""
+
     images: np.ndarray  # [2B + B'] the instance batch, then the concept batch
     views: np.ndarray  # [2B + B'] which view of each
     y: np.ndarray  # [2B] the classes of the instance batch
@@ -41,25 +42,29 @@ def train(
     step: Step,
     views: Views,
     y: np.ndarray,
-    k: int,
-    start: int,
-    on_step: Callable[[], object],
-    clusterer: Clusterer,
+    find_concepts: Callable[[Tensor, Tensor], Clustering],
+    find_partners: Callable[[np.ndarray, int], np.ndarray] | None = None,
+    start: int = 0,
+    on_step: Callable[[], object] = lambda: None,
 ) -> Iterator[Epoch]:
-    """Yields the state before the first epoch, and after each. A resumed run has trained `start` epochs already."""
+    """Yields the state before the first epoch, and after each. A resumed run has trained `start` epochs already.
+
+    The paper's `find_concepts` is that of experts.py. It needs no `find_partners`: both views show the same image.
+    """
     config = step.config
     losses: dict[str, float] = {}
     for epoch in range(start, config.epochs + 1):
         z, v = embed(step.network, views, config)
         clustering = None
         if epoch % config.recluster_every == 0 or epoch in (start, config.epochs):
-            clustering = clusterer.concepts(z, v, k)  # the paper's is experts.find_concepts
+            clustering = find_concepts(z, v)
             concepts = clustering.concepts
         yield Epoch(epoch, z, clustering, losses)
         if epoch < config.epochs:
             if step.extra:
                 step.extra.begin_epoch(z, concepts, epoch, y)
-            losses = train_epoch(step, views, y, v, concepts, epoch, on_step, clusterer.partners(concepts, epoch))
+            partners = find_partners(concepts, epoch) if find_partners else None
+            losses = train_epoch(step, views, y, v, concepts, epoch, on_step, partners)
 
 
 def train_epoch(
@@ -101,7 +106,7 @@ def train_epoch(
 
 def plan_epoch(
     y: np.ndarray, concepts: np.ndarray, n_views: int, epoch: int, config: Config, partners: np.ndarray | None = None
-) -> Iterator[Batch]:
+) -> Iterator[Draw]:
     """Draws the batch of each step."""
     rng = np.random.default_rng([config.seed, epoch])  # by epoch, so a resumed run draws the same
     size = min(config.batch_size, len(y))
@@ -114,7 +119,7 @@ def plan_epoch(
         concept_images, concept_views = next(concept_batches) if config.crl else nothing
         images = np.concatenate([instance_images, concept_images])
         views = np.concatenate([instance_views, concept_views])
-        yield Batch(images, views, y[instance_images], concepts[:, concept_images])
+        yield Draw(images, views, y[instance_images], concepts[:, concept_images])
 
 
 def steps_per_epoch(n_images: int, config: Config) -> int:

@@ -12,11 +12,11 @@ from timm.layers.activations import QuickGELU
 from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
 from torch import Tensor, nn
 
-from mgce.backbone.clip import GELU
 from mgce.backbone.vit import is_plain_vit
 
 HUB_FILES = {"dinov2-small": "facebook/dinov2-small", "dinov2-base": "facebook/dinov2-base"}
 TIMM_NAMES = {"dino-b16": "vit_base_patch16_224.dino"}
+GELU = "+gelu"  # after the name of CLIP weights that were trained with QuickGELU: they run with GELU all the same
 CLASSIFIER = r"(head|head_dist|fc|classifier|classif|last_linear)\."
 TO_TIMM = {
     r"^embeddings\.patch_embeddings\.projection": "patch_embed.proj",

@@ -19,8 +19,8 @@ from mgce.config import Config
 from mgce.data.images import ImageLike
 from mgce.machine.memory import fits
 from mgce.machine.progress import say, size_text
+from mgce.sampling import Request
 
-Request = tuple[np.ndarray, np.ndarray]  # images [B] and their views [B]
 PIECE = 160  # rows. A ViT-B's are then just under 64 MiB, and pinned memory comes in powers of two
 READERS = 8  # threads, since one cannot keep a fast disk busy
 
@@ -115,9 +115,6 @@ class FreshCrops:
         for crops in prefetch(self.read, requests, threads, ahead=threads):
             tokens, cls = encode(self.trunk, crops, self.config)
             yield Tokens(tokens, torch.arange(len(crops), device=tokens.device), cls)
-
-
-Views = Bank | FreshCrops
 
 
 def allocate(store: Store, n_rows: int, device: str, pinned: bool = False) -> tuple[Tensor, Tensor]:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from mgce.data.names import listed
 from mgce.machine.devices import NO_FAISS
 
 FAISS_GPU_MAX_K = 2048
@@ -35,7 +34,8 @@ def unit(x: np.ndarray) -> np.ndarray:
     """normalise(), for vectors [N, D] from outside: they may have any scale, and a row with no direction is refused."""
     for fault, bad in (("NaN or infinity", ~np.isfinite(x).all(1)), ("only zeros", ~x.any(1))):
         if bad.any():
-            raise ValueError(f"vectors hold {fault} in rows {listed(map(str, np.flatnonzero(bad)), 10)}")
+            first = ", ".join(map(str, np.flatnonzero(bad)[:10]))
+            raise ValueError(f"{bad.sum():,} of the vectors hold {fault}, first in rows {first}")
     x = x / np.abs(x).max(1, keepdims=True)  # so that squares neither overflow nor vanish
     return np.ascontiguousarray(normalise(x))
 

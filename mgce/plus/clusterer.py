@@ -12,10 +12,9 @@ from torch import Tensor
 
 from mgce.cluster.choose_k import LARGEST_K
 from mgce.cluster.communities import by_size
-from mgce.cluster.naming import name_clusters
 from mgce.cluster.neighbours import unit
 from mgce.experts import Clustering, algorithm_1, expert_ks, semi_infomap_each
-from mgce.inference import Partition, count_categories
+from mgce.inference import Partition, count_categories, name_clusters
 from mgce.plus import balance, open_set
 from mgce.plus.confidence import Confidence, overlap
 from mgce.plus.duplicates import Duplicates, find_duplicates

@@ -3,8 +3,8 @@
 import numpy as np
 
 from mgce.cluster.kmeans import means
-from mgce.cluster.naming import support
 from mgce.cluster.neighbours import Neighbours, nearest_among, normalise
+from mgce.inference import support
 from mgce.plus.space import VOTERS
 from mgce.plus.weights import chance
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from mgce.config import DEFAULTS, implied_by
+from mgce.config import layered
 from mgce.runs.folder import Run
 from mgce.runs.key import CODE, WEIGHTS_FILE, model_and_file, run_settings
 
@@ -42,7 +42,7 @@ def describe_setting(*runs: Run | pd.DataFrame, without: Sequence[str] = ()) -> 
 def setting_columns(manifest: dict[str, Any], n_classes: int | None) -> dict[str, Any]:
     """Of a config.json: the USUAL settings, and as `settings` every other one that is not the recipe's own."""
     settings = run_settings(manifest)
-    implied = DEFAULTS | implied_by({name: settings[name] for name in ("recipe", "clusterer", "backbone")})
+    implied = layered({name: settings[name] for name in ("recipe", "clusterer", "backbone")}) | {"clusterer": None}
     said_elsewhere = {*USUAL, "preset", "seed", "k"}
     if settings["n_categories"] == (n_classes or settings["n_categories"]):
         said_elsewhere.add("n_categories")

@@ -93,7 +93,7 @@ class Record:
     def save(self, step: Step) -> None:
         """The history after every epoch. A checkpoint after every clustering, unless that would slow the run."""
         epoch = self.epoch
-        if not self.folder or epoch.number == 0:
+        if not self.folder:
             return
         write_history(self.folder, self.history())
         began = time.monotonic()

@@ -11,23 +11,26 @@ from typing import Any
 import numpy as np
 import torch
 from timm.models.vision_transformer import VisionTransformer
+from torch import Tensor
 
 from mgce.backbone.vit import Trunk
 from mgce.backbone.weights import load_vit
-from mgce.bank.views import Bank, FreshCrops, Views
+from mgce.bank.views import Bank, FreshCrops
 from mgce.config import Config, Settings
+from mgce.experts import Clustering
 from mgce.machine.memory import tidy_memory
 from mgce.machine.progress import bar, say
 from mgce.network import Network
 from mgce.runs.checkpoint import Record
+from mgce.runs.clusterers import make_clusterer
 from mgce.runs.finish import finish
 from mgce.runs.fitted import Fitted, weights_to_store
 from mgce.runs.folder import Run, claim, is_finished, make_manifest, resolve_in
 from mgce.runs.inputs import Inputs, in_order
 from mgce.runs.rounds import Previous
 from mgce.runs.scores import scorer
-from mgce.seams.clusterer import make_clusterer
 from mgce.seams.files import load_code
+from mgce.seams.loss import ExtraLoss
 from mgce.step import Step
 from mgce.train import Epoch, embed, steps_per_epoch, train
 
@@ -41,10 +44,13 @@ def fit(
     on_epoch: Callable[[dict[str, Any]], object] | None = None,
     on_frozen: Callable[[Run], object] | None = None,
 ) -> Fitted:
-    """Train on images, and sort them. The arguments are those of `MGCE.fit`."""
+    """Train on images, and sort them. The arguments are those of `MGCE.fit`.
+
+    A run on vectors has no network, and so no `step`: they are its frozen features, and epoch 0 is its last.
+    """
     config = resolve_in(out, request, len(inputs))
     inputs.check(config)
-    vit = load_vit(config.backbone, config.image_size)
+    vit = load_vit(config.backbone, config.image_size) if inputs.vectors is None else None
     manifest = make_manifest(config, request, inputs, vit)
     with claim(out, manifest):
         if out and is_finished(out):
@@ -54,38 +60,48 @@ def fit(
 
         # The bank: the frozen trunk's tokens for a few views of each image, cached on disk.
         inputs = in_order(inputs, config)
-        views = _views(inputs, vit, config)
-        y, known = inputs.numbered(views.readable, config)
-        score = None if inputs.truth is None else scorer(np.array(inputs.truth)[views.readable], y, known)
-        before = Previous(previous, np.array(inputs.data.paths, object)[views.readable], y, known, config)
+        views = None if vit is None else _views(inputs, vit, config)
+        readable = np.ones(len(inputs), bool) if views is None else views.readable
+        y, known = inputs.numbered(readable, config)
+        score = None if inputs.truth is None else scorer(np.array(inputs.truth)[readable], y, known)
+        before = Previous(previous, np.array(inputs.data.paths, object)[readable], y, known, config)
 
         # Choose k on the frozen features, or take up the checkpoint of an interrupted run.
-        step = Step(Network(vit, len(known), config).to(config.device), config)
-        frozen, _ = embed(step.network, views, config)
+        step = None if vit is None else make_step(Network(vit, len(known), config).to(config.device), config)
+        frozen = embed(step.network, views, config)[0] if step and views else torch.as_tensor(inputs.vectors)
         clusterer = make_clusterer(frozen, y, config)
-        record = Record(manifest, out, inputs, before.n_images_for_k)
-        if not record.resume(step):
+        record = Record(manifest, out if step else None, inputs, before.n_images_for_k)
+        if not (step and record.resume(step)):
             record.k, record.k_scores = before.k or clusterer.k(frozen)
+
+        def find_concepts(z: Tensor, v: Tensor) -> Clustering:
+            return clusterer.concepts(z, v, record.k)
 
         # Algorithm 2. Epoch 0 is the frozen backbone.
         steps, start = steps_per_epoch(len(y), config), record.epochs_done
         shown = config.verbose and config.epochs > 0
         with bar("training", config.epochs * steps, shown, initial=start * steps, unit="step", smoothing=0) as progress:
-            for epoch in train(step, views, y, record.k, start, progress.update, clusterer=clusterer):
+            if step and views:
+                epochs = train(step, views, y, find_concepts, clusterer.partners, start, progress.update)
+            else:
+                epochs = iter([Epoch(0, frozen, find_concepts(frozen, frozen[None]), {})])
+            for epoch in epochs:
                 if record.has(epoch):
                     continue
                 partition = before.keep(clusterer.categories(epoch.clustering)) if epoch.clustering else None
                 row = record.add(epoch, partition, score)
-                record.save(step)
                 progress.set_postfix(record.headline(), refresh=False)
-                if on_epoch and epoch.number > 0:
-                    on_epoch(row)
+                if step and epoch.number > 0:
+                    record.save(step)
+                    if on_epoch:
+                        on_epoch(row)
                 if on_frozen and epoch.number == 0 < config.epochs:
-                    on_frozen(finish(inputs, views.readable, record, clusterer))
+                    on_frozen(finish(inputs, readable, record, clusterer))
 
         # The categories of the last epoch, with what it takes to place new images.
-        run = finish(inputs, views.readable, record, clusterer)
-        run.tensors |= weights_to_store(step, vit, manifest)
+        run = finish(inputs, readable, record, clusterer)
+        if step:
+            run.tensors |= weights_to_store(step, vit, manifest)
         del views, step  # they hold the bank, and the held-out images need room for theirs
         fitted = Fitted(run, config, vit)
         if inputs.held_out:
@@ -95,39 +111,11 @@ def fit(
         return fitted
 
 
-@tidy_memory()
-def fit_vectors(request: Settings, inputs: Inputs, out: Path | None = None, previous: Run | None = None) -> Fitted:
-    """The same run with no network: the user's vectors are the frozen features, and epoch 0 is the last."""
-    if request.get("extra_loss") is not None:
-        raise ValueError("vectors are clustered without training, so extra_loss would never run")
-    request = request | {"epochs": 0, "graph_on": "backbone"}
-    config = resolve_in(out, request, len(inputs))
-    inputs.check(config)
-    manifest = make_manifest(config, request, inputs)
-    with claim(out, manifest):
-        if out and is_finished(out):
-            say(f"{out} holds this run, finished: loading it.", config.verbose)
-            return Fitted(Run.read(out), config)
-
-        inputs = in_order(inputs, config)
-        z = torch.as_tensor(inputs.vectors)
-        readable = np.ones(len(inputs), bool)
-        y, known = inputs.numbered(readable, config)
-        score = None if inputs.truth is None else scorer(np.array(inputs.truth), y, known)
-        before = Previous(previous, np.array(inputs.data.paths, object), y, known, config)
-        clusterer = make_clusterer(z, y, config)
-        record = Record(manifest, None, inputs, before.n_images_for_k)
-        record.k, record.k_scores = before.k or clusterer.k(z)
-
-        clustering = clusterer.concepts(z, z[None], record.k)
-        record.add(Epoch(0, z, clustering, {}), before.keep(clusterer.categories(clustering)), score)
-        run = finish(inputs, readable, record, clusterer)
-        if out:
-            run.write(out)
-        return Fitted(run, config)
+def make_step(network: Network, config: Config) -> Step:
+    return Step(network, config, None if config.extra_loss is None else ExtraLoss(network, config))
 
 
-def _views(inputs: Inputs, vit: VisionTransformer, config: Config) -> Views:
+def _views(inputs: Inputs, vit: VisionTransformer, config: Config) -> Bank | FreshCrops:
     data = inputs.data
     views = (Bank if config.views else FreshCrops)(data.images, data.keys, Trunk(vit, config.blocks), config)
     if not views.readable.all():

@@ -11,10 +11,9 @@ import torch
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
-from mgce.backbone.clip import GELU, with_gelu
 from mgce.backbone.vit import Tokens, Trunk, trainable_end, why_not_plain
-from mgce.backbone.weights import is_local, load_vit, rebuild, weights_fingerprint
-from mgce.bank.views import Bank, FreshCrops, Views
+from mgce.backbone.weights import GELU, is_local, load_vit, rebuild, weights_fingerprint
+from mgce.bank.views import Bank, FreshCrops
 from mgce.cluster.neighbours import unit
 from mgce.config import Config
 from mgce.data.collection import Collection
@@ -22,10 +21,13 @@ from mgce.machine.memory import tidy_memory
 from mgce.machine.progress import bar
 from mgce.network import Network
 from mgce.runs.assignments import assignment_table, spread
+from mgce.runs.clusterers import placer_class
 from mgce.runs.folder import Run
+from mgce.runs.migrate import with_gelu
 from mgce.runs.rounds import Round
 from mgce.runs.scores import held_out_scores
-from mgce.seams.clusterer import Stored, placer_class
+from mgce.sampling import Views
+from mgce.seams.clusterer import Stored
 from mgce.seams.loss import ExtraLoss, check_predicts
 from mgce.step import Step
 
@@ -73,7 +75,7 @@ class Fitted:
     def _stored(self, prefix: str) -> dict[str, Tensor]:
         return {name.removeprefix(prefix): t for name, t in self.run.tensors.items() if name.startswith(prefix)}
 
-    def views(self, data: Collection, banked: bool = False) -> Views:
+    def views(self, data: Collection, banked: bool = False) -> Bank | FreshCrops:
         """A benchmark's test images go through the bank, which a study's runs share."""
         kind = Bank if banked else FreshCrops
         return kind(data.images, data.keys, Trunk(self.vit, self.config.blocks), replace(self.config, epochs=0))
@@ -111,7 +113,7 @@ class Fitted:
         self.run.metrics |= held_out_scores(self.run.held_out, self.run.names["known"])
 
     @torch.no_grad()
-    def _place(self, views: Views, paths: list[str]) -> pd.DataFrame:
+    def _place(self, views: Bank | FreshCrops, paths: list[str]) -> pd.DataFrame:
         network = self.network
         untrained = self._untrained()
         trained, frozen = [], []

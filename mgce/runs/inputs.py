@@ -14,8 +14,8 @@ from mgce.cluster.estimator import check_count
 from mgce.config import Config
 from mgce.data.collection import Collection, checked_truth
 from mgce.data.dataset import Dataset
+from mgce.runs.clusterers import clusterer_class
 from mgce.runs.key import HELD_OUT_IMAGES, IMAGES, Fingerprints
-from mgce.seams.clusterer import clusterer_class
 
 
 @dataclass(frozen=True)

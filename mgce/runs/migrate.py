@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from mgce.backbone.clip import as_trained, with_gelu
-from mgce.config import DEFAULTS, PLUS_STEPS
+from mgce.backbone.weights import GELU
+from mgce.config import DEFAULTS, PLUS_STEPS, as_trained
 
 # What a run did when these were no settings yet. For any other that it lacks, that is Config's default.
 _BEFORE_THEY_WERE_SETTINGS = {"lr_warmup": 0, "teacher_epochs": 30, "k_search": "literal"}
@@ -48,6 +48,12 @@ def migrated(stored: dict[str, Any]) -> dict[str, Any]:
     if any(now[name] for name in PLUS_STEPS):  # up to 0.2.0, any of these brought the clusterer of plus
         now["recipe"] = "plus"
     return now
+
+
+def with_gelu(backbone: str) -> str:
+    """The same weights as a run of 0.2.0 had them."""
+    name, sign, file = as_trained(backbone).partition("=")
+    return name.replace("_quickgelu", "") + GELU + sign + file if "_clip_quickgelu_" in name else backbone
 
 
 def chosen_in_first_release(manifest: dict[str, Any], n_images: int) -> list[str]:

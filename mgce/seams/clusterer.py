@@ -1,34 +1,23 @@
-"""What finds the concepts and the result: the paper's Semi-Infomap, the recipe plus, or a clusterer of your own."""
+"""What finds the concepts and the result, in the paper's way. The recipe plus inherits from it, and so may you."""
 
-import inspect
-from copy import copy
-from dataclasses import replace
-from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 from torch import Tensor
 
-from mgce.cluster.choose_k import UNGUIDED_K
-from mgce.cluster.communities import by_size
 from mgce.cluster.graph import similarity
-from mgce.cluster.naming import VOTE_TEMPERATURE, support
-from mgce.cluster.neighbours import Neighbours, nearest, nearest_among, unit
-from mgce.config import PLUS_STEPS, Config, is_record
+from mgce.cluster.neighbours import Neighbours, nearest_among
+from mgce.config import Config
 from mgce.experts import (
     Clustering,
     Neighbourhoods,
     algorithm_1,
-    expert_ks,
     find_concepts,
     neighbourhoods,
     neighbours_to_search,
 )
-from mgce.inference import Partition, find_categories
-from mgce.seams.files import accepted, load_code
-
-PLUS = "mgce.plus.clusterer:Plus"  # by name, as anyone else's clusterer is
+from mgce.inference import VOTE_TEMPERATURE, Partition, find_categories, support
 
 
 class Placement(NamedTuple):
@@ -123,76 +112,3 @@ class Clusterer:
         vectors, table = clustering.space.vectors, clustering.space.table
         confidence = support(table.cosine, categories[table.ids], categories[:, None])
         return Description(Placement(categories, confidence), {"vectors": vectors.astype(np.float16)}, {}, {})
-
-
-class FitPredict(Clusterer):
-    """Answers them with any class or object that has fit_predict(X, y)."""
-
-    def k(self, z: Tensor) -> tuple[int, list[list[float]]]:
-        """Here k only counts the neighbours that vote on confidence and on new images, so it is not searched for."""
-        return UNGUIDED_K if self.config.k == "auto" else self.config.k, []
-
-    def concepts(self, z: Tensor, v: Tensor, k: int) -> Clustering:
-        config = self.config
-        vectors = [unit(x.cpu().numpy()) for x in (v if config.graph_on == "projection" else [z])]
-        found = [self._fit_predict(x) for x in vectors]
-        ks = expert_ks(k, config.expert_scales)
-        concepts = [by_size(found[expert % len(found)], config.min_concept_size) for expert in range(len(ks))]
-        table = nearest(vectors[0], ks[0], config.device, config.search)
-        return Clustering(np.stack(concepts), Neighbourhoods(vectors[0], table), found[0])
-
-    def categories(self, clustering: Clustering) -> Partition:
-        modules = clustering.modules
-        if self.config.n_categories is not None:  # nothing is dropped, so each outlier starts as a cluster
-            modules = np.where(modules < 0, len(modules) + np.arange(len(modules)), modules)
-        joint = replace(self.config, inference="joint")
-        return find_categories(clustering._replace(modules=by_size(modules)), self.y, joint)
-
-    def _fit_predict(self, x: np.ndarray) -> np.ndarray:
-        estimator, count = _estimator(self.config), self.config.n_categories
-        extras = accepted(estimator.fit_predict, n_clusters=count)
-        labels = np.asarray(estimator.fit_predict(x.copy(), self.y.copy(), **extras))
-        if labels.shape != self.y.shape or labels.dtype.kind not in "iu" or labels.min() < -1:
-            raise ValueError(
-                f"clusterer: fit_predict must return {len(x):,} integers from 0, with -1 for an outlier, "
-                f"not {labels.dtype} of shape {labels.shape}"
-            )
-        return by_size(labels.astype(np.int64))
-
-
-def make_clusterer(frozen: Tensor, y: np.ndarray, config: Config) -> Clusterer:
-    return clusterer_class(config)(frozen.half(), y, config)  # float16 is what a checkpoint keeps of them
-
-
-def clusterer_class(config: Config) -> type[Clusterer]:
-    """It also refuses a clusterer that cannot work, so call it before the long work."""
-    if config.clusterer is None:
-        return resolve_name(PLUS) if any(getattr(config, name) for name in PLUS_STEPS) else Clusterer
-    own = load_code(config.clusterer, "clusterer")
-    if inspect.isclass(own) and issubclass(own, Clusterer):
-        return own
-    if not hasattr(own, "fit_predict"):
-        raise ValueError(f"clusterer must have a method fit_predict(X, y), and {own!r} has none")
-    _estimator(config)
-    return FitPredict
-
-
-def placer_class(config: Config) -> type[Placer]:
-    """A stored run never runs your code, so one of your clusterer's places new images by the paper's vote."""
-    return Placer if is_record(config.clusterer) else clusterer_class(config).placer
-
-
-def _estimator(config: Config) -> Any:
-    """With K as n_clusters, if it takes that. While K is unknown, its own default stands."""
-    own, count = load_code(config.clusterer, "clusterer"), config.n_categories
-    if not inspect.isclass(own):
-        if count is not None and getattr(own, "n_clusters", count) != count:
-            own = copy(own)
-            own.n_clusters = count
-        return own
-    offers = accepted(own, n_clusters=count, random_state=config.seed)
-    if count is None and "n_clusters" in offers:
-        if inspect.signature(own).parameters["n_clusters"].default is inspect.Parameter.empty:
-            raise ValueError(f"clusterer {own.__name__} needs n_clusters: give K, or give that argument a default")
-        del offers["n_clusters"]
-    return own(**offers)

@@ -11,10 +11,11 @@ from timm.models.vision_transformer import VisionTransformer
 from mgce import MGCE
 from mgce.backbone import vit as backbone
 from mgce.backbone import weights
-from mgce.backbone.clip import as_trained, with_gelu
 from mgce.backbone.vit import Adapter, AttentionPool, LastBlock, Tokens, Trunk, is_plain_vit, trainable_end
 from mgce.backbone.weights import fingerprint, load_vit, weights_fingerprint
+from mgce.config import as_trained
 from mgce.data.images import read_views
+from mgce.runs.migrate import with_gelu
 
 
 def both_ways(vit, size):

@@ -185,11 +185,13 @@ def test_no_label_takes_a_fixed_k_and_says_so():
         assert SemiInfomap().fit(blobs()[0]).n_clusters_ == 6
 
 
-@pytest.mark.parametrize(("value", "fault"), [(np.nan, "NaN or infinity"), (np.inf, "NaN or infinity"), (0, "zeros")])
+@pytest.mark.parametrize(
+    ("value", "fault"), [(np.nan, "NaN or infinity"), (np.inf, "NaN or infinity"), (0, "only zeros")]
+)
 def test_bad_vectors_are_named_by_row(value, fault):
     x = blobs()[0]
     x[[3, 77]] = value
-    with pytest.raises(ValueError, match=f"{fault} in rows 3, 77$"):
+    with pytest.raises(ValueError, match=f"^2 of the vectors hold {fault}, first in rows 3, 77$"):
         SemiInfomap().fit(x)
 
 

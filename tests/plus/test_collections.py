@@ -18,7 +18,7 @@ from mgce.plus.open_set import Familiarity
 from mgce.plus.placer import FIRST_CONFIDENCE
 from mgce.plus.space import make_space
 from mgce.plus.weights import CONFIDENCE
-from mgce.seams.clusterer import make_clusterer
+from mgce.runs.clusterers import make_clusterer
 
 PLUS = {"recipe": "plus", "device": "cpu", "verbose": False, "report": False, "workers": 1}
 

@@ -12,7 +12,7 @@ from mgce.cluster.neighbours import nearest, unit
 from mgce.plus.clusterer import draw_positives
 from mgce.plus.join import polish, split_to
 from mgce.plus.space import SHRINKAGE, fit_metric, make_space, plausible_labels, reranked, smooth
-from mgce.seams.clusterer import make_clusterer
+from mgce.runs.clusterers import make_clusterer
 
 PLUS = {"recipe": "plus", "device": "cpu", "verbose": False}
 
