@@ -1,7 +1,7 @@
 """No one k suits a class of 300 images and one of 6. So a small k cuts both into pieces, which join here.
 
 A logistic model gives the chance that two categories are one class. Polishing then moves single images, and a
-given K may split categories. They are numbered as in cluster/naming.py: known, then new, and -1 for an outlier.
+given K may split categories. They are numbered as in inference.py: known, then new, and -1 for an outlier.
 """
 
 from collections.abc import Callable
