@@ -12,10 +12,14 @@ import mgce
 from mgce.cli import build_parser
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "notebooks/README.md", *sorted(ROOT.glob("docs/*.md"))]
 API = (ROOT / "docs/api.md").read_text("utf-8")
 LINES = re.findall(r"^\| `(mgce\.[\w.]+)(?:\((.*?)\))?` \| (.*) \|$", API, re.MULTILINE)  # name, arguments, text
 FOR_THE_PACKAGE = {"mgce.MGCE.fitted_", "mgce.Review.decisions"}  # its other modules read them
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 def commands():
@@ -45,7 +49,7 @@ def test_the_listed_commands_and_settings_are_the_packages():
     assert set(re.findall(r"(?<!\[)`(\w+)`", settings)) == {field.name for field in fields(mgce.Config)}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_a_pages_commands_have_the_flags_that_it_gives_them(page):
     text, parsers = page.read_text("utf-8").replace("\\\n", " "), commands()
     for command, rest in re.findall(r"(?:^|`)mgce (\w+)([^`#\n]*)", text, re.MULTILINE):
@@ -53,7 +57,17 @@ def test_a_pages_commands_have_the_flags_that_it_gives_them(page):
         assert set(re.findall(r" (--[\w-]+)", rest)) <= flags, f"mgce {command}{rest}"
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_a_pages_make_targets_and_scripts_exist(page):
+    text = page.read_text("utf-8")
+    targets = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text("utf-8"), re.MULTILINE)
+    code = "\n".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL) + re.findall(r"`([^`\n]+)`", text))
+    assert set(re.findall(r"^make ([a-z-]+)", code, re.MULTILINE)) <= set(targets)
+    for script in re.findall(r"\b(?:benchmarks|notebooks|scripts|tests)/[\w/]+\.(?:py|sh|ipynb)", code):
+        assert (ROOT / script).is_file(), script
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=name_of)
 def test_a_pages_links_lead_somewhere(page):
     for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text("utf-8")):
         file, _, anchor = link.partition("#")
