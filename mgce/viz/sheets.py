@@ -9,8 +9,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from PIL import Image, ImageOps
 from sklearn.manifold import TSNE
-from sklearn.preprocessing import minmax_scale, normalize
+from sklearn.preprocessing import minmax_scale
 
+from mgce.cluster.neighbours import normalise
 from mgce.data.dataset import Dataset
 from mgce.data.images import UNREADABLE, ImageLike, read_image
 from mgce.viz.style import EXPERTS, FAINT, LABELLED, NEW, OLD, Plot, canvas, cluster_colours, short, short_names, styled
@@ -117,7 +118,7 @@ def tsne_map(x: np.ndarray, seed: int = 0, start: np.ndarray | None = None) -> n
 
     `start` is an earlier map of the same images. The new map then stays like it, so that the eye can follow.
     """
-    x = normalize(x.astype(np.float32))
+    x = normalise(x.astype(np.float32))
     if len(np.unique(x, axis=0)) < 4:  # t-SNE has nothing to arrange
         return np.random.default_rng(seed).uniform(0.1, 0.9, (len(x), 2)).astype(np.float32)
     tsne = TSNE(perplexity=min(20, (len(x) - 1) / 3), max_iter=500, random_state=seed)
