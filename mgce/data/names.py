@@ -13,6 +13,7 @@ import pandas as pd
 
 # In a table or an array of text. pandas writes -1.0 beside gaps, and NumPy makes "nan" of one.
 NO_LABEL = re.compile(r"|[-−]0*1([.,]0*)?([eE]\+?0+)?|nan|(?i:unlabell?ed)")
+_NUMBER = re.compile(r"[0-9]+(\.[0-9]*)?")
 _PLACEHOLDER = re.compile(  # for no value, as R, pandas, SQL, SAS, MATLAB, spreadsheets and people write it
     r"n/?a|n\.a\.|<na>|na[nt]|none|null|\(null\)|nil|\\n|<?undefined>?|<?missing>?|\(?(blank|empty)\)?|unknown|unsorted"
     r"|unidentified|no label|[-–—?.]+|-9+(\.0+)?|#[\w/]+[!?]|#n/[ad]|#nv",
@@ -74,9 +75,9 @@ def meant(typed: Any, names: Iterable[str]) -> list[str]:
     """The names that `typed` may mean. papermill and spreadsheets make the number 1 of "001"."""
     text = normalize("NFC", str(typed))
     same = [name for name in names if normalize("NFC", name) == text]
-    if same or not _is_number(text):
+    if same or not _NUMBER.fullmatch(text):
         return same
-    return [name for name in names if _is_number(name) and float(name) == float(text)]
+    return [name for name in names if _NUMBER.fullmatch(name) and float(name) == float(text)]
 
 
 def numbers_of(names: Sequence[str] | pd.Series, classes: list[str]) -> np.ndarray:
@@ -97,10 +98,6 @@ def warn_of_placeholders(labels: Iterable[str], remedy: str) -> None:
 def some(names: Iterable[str], most: int = 5) -> str:
     """For a message: the first few in the alphabet, in quotes."""
     return listed(map(repr, sorted(set(names))), most)
-
-
-def _is_number(text: str) -> bool:
-    return bool(re.fullmatch(r"[0-9]+(\.[0-9]*)?", text))
 
 
 def counted(n: int, one: str = "image", many: str = "") -> str:

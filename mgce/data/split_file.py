@@ -90,7 +90,10 @@ def apply_split(data: Dataset, table: Table) -> Dataset:
     data = data.subset(rows.image)
     if "truth" in rows:
         refuse_rows(table, rows.path, rows.truth == "", "has no truth")
-        data = _with_truth(data, rows.truth)
+        if (numbers_of(rows.truth, data.classes) < 0).any():  # the table has classes of its own
+            data = replace(data, classes=sorted(set(filter(None, spelt_alike(list(rows.truth))))))
+            warn_of_placeholders(data.classes, "leave its rows out")
+        data = replace(data, truth=numbers_of(rows.truth, data.classes))
     refuse_rows(table, rows.path, data.truth < 0, "is in no class's folder: give the table a column truth")
     warn_of_twins(data.classes)
 
@@ -106,10 +109,3 @@ def apply_split(data: Dataset, table: Table) -> Dataset:
     if (held | labelled).all():
         raise ValueError(f"{name_of(table)} leaves no image unlabelled, so there is nothing to discover")
     return data.hold_out(held) if held.any() else data
-
-
-def _with_truth(data: Dataset, names: pd.Series) -> Dataset:
-    if (numbers_of(names, data.classes) < 0).any():
-        data = replace(data, classes=sorted(set(filter(None, spelt_alike(list(names))))))
-        warn_of_placeholders(data.classes, "leave its rows out")
-    return replace(data, truth=numbers_of(names, data.classes))

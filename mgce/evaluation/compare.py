@@ -10,7 +10,7 @@ import pandas as pd
 from mgce.data.images import ImageLike
 from mgce.evaluation.curves import from_frozen, plot_curves
 from mgce.evaluation.errors import Evaluation, evaluate_run
-from mgce.evaluation.evaluate import clear_folder, write_all
+from mgce.evaluation.evaluate import clear_folder, write_tables
 from mgce.evaluation.inputs import RunLike, open_run, pictures_of_run
 from mgce.evaluation.truth import Truth
 from mgce.metrics import matched
@@ -135,12 +135,12 @@ def compare(
     if out is not None:
         folder = clear_folder(out, SUMMARY, TABLES, PLOTS, inputs=[truth])
         (folder / SUMMARY).write_text(f"{comparison}\n", encoding="utf-8", errors="replace")
-        plots = {
-            "curves": comparison.plot_curves(),
-            "classes": comparison.plot_classes() if scored else None,
-            "moved": comparison.plot_moved() if comparison.pictures else None,
-        }
-        write_all(folder, {name: getattr(comparison, name) for name in TABLES}, plots)
+        write_tables(folder, comparison, TABLES)
+        comparison.plot_curves().save(folder / "curves")
+        if scored:
+            comparison.plot_classes().save(folder / "classes")
+        if comparison.pictures:
+            comparison.plot_moved().save(folder / "moved")
     return comparison
 
 

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -51,10 +52,18 @@ class Evaluation:
 
     @cached_property
     def hierarchy(self) -> pd.DataFrame:
-        """hierarchy.csv. It is computed when it is first asked for, since a long run's takes a minute."""
+        """A row per epoch, expert and level, with their adjusted mutual information: 0 is chance, 1 the same groups.
+
+        It is computed when it is first asked for, since a long run's takes a minute.
+        """
         if not self.concepts:
             raise ValueError("a table of clusters has no experts to hold against a hierarchy: that takes a run")
-        return agreement(self.concepts, self.levels)
+        groups = {level: pd.factorize(self.levels[level])[0] for level in self.levels}
+        n, rows = len(next(iter(self.concepts.values()))), []
+        for epoch in bar("comparing concepts with levels", n, True, iterable=range(n), delay=3, unit="epoch"):
+            for (expert, own), (level, truth) in product(self.concepts.items(), groups.items()):
+                rows.append((epoch, expert, level, adjusted_mutual_info_score(truth, outliers_apart(own[epoch]))))
+        return pd.DataFrame(rows, columns=["epoch", "expert", "level", "ami"])
 
     def __getitem__(self, name: str) -> Any:
         return self.scores[name]
@@ -242,20 +251,6 @@ def concepts_by_expert(run: Run) -> dict[str, np.ndarray]:
         names = [f"expert {number}" for number in range(1, count + 1)]
     order = sorted(range(count), key=lambda expert: -ks[expert])
     return {names[expert]: concepts[:, expert] for expert in order}
-
-
-def agreement(concepts: dict[str, np.ndarray], levels: pd.DataFrame) -> pd.DataFrame:
-    """A row per epoch, expert and level, with their adjusted mutual information: 0 is chance, and 1 the same groups.
-
-    `concepts` has [epochs + 1, N] for each expert, and `levels` a row for each of the N images.
-    """
-    groups = {level: pd.factorize(levels[level])[0] for level in levels}
-    n_epochs, rows = len(next(iter(concepts.values()))), []
-    for epoch in bar("comparing concepts with levels", n_epochs, True, iterable=range(n_epochs), delay=3, unit="epoch"):
-        for expert, own in concepts.items():
-            for level, truth in groups.items():
-                rows.append((epoch, expert, level, adjusted_mutual_info_score(truth, outliers_apart(own[epoch]))))
-    return pd.DataFrame(rows, columns=["epoch", "expert", "level", "ami"])
 
 
 def outliers_apart(clusters: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +16,6 @@ from mgce.evaluation.plots import MISTAKES, plot_classes, plot_confusion, plot_m
 from mgce.evaluation.truth import Truth
 from mgce.runs.places import Place
 from mgce.runs.rounds import history, number_of
-from mgce.viz.style import Plot
 
 SCORES = "evaluation.json"
 TABLES = ("per_class", "merged", "split", "old_and_new", "images", "held_out")
@@ -55,29 +54,28 @@ def evaluate(
     if out is not None:
         folder = clear_folder(out, SCORES, [*TABLES, "hierarchy"], PLOTS, inputs=[run, truth, hierarchy])
         (folder / SCORES).write_text(json.dumps(evaluation.scores, indent=2) + "\n")
-        tables = {name: getattr(evaluation, name) for name in TABLES}
+        write_tables(folder, evaluation, TABLES)
         if evaluation.has_hierarchy:
-            tables["hierarchy"] = evaluation.hierarchy
-        write_all(folder, tables, _plots(evaluation))
+            write_tables(folder, evaluation, ["hierarchy"])
+            plot_hierarchy(evaluation).save(folder / "hierarchy")
+        _save_plots(folder, evaluation)
     return evaluation
 
 
-def _plots(evaluation: Evaluation) -> dict[str, Plot]:
+def _save_plots(folder: Path, evaluation: Evaluation) -> None:
     """Those that have something to show."""
-    plots = {"per_class": plot_classes(evaluation), "confusion": plot_confusion(evaluation)}
+    plot_classes(evaluation).save(folder / "per_class")
+    plot_confusion(evaluation).save(folder / "confusion")
     if evaluation.old_and_new is not None:
-        plots["old_and_new"] = plot_old_and_new(evaluation)
-    if evaluation.has_hierarchy:
-        plots["hierarchy"] = plot_hierarchy(evaluation)
+        plot_old_and_new(evaluation).save(folder / "old_and_new")
     if not evaluation.pictures:
         warnings.warn("the images are not at hand, so no mistake is shown: --data names their folder", stacklevel=1)
-        return plots
+        return
     if len(evaluation.concepts) > 1:
-        plots["tree"] = plot_tree(evaluation)
+        plot_tree(evaluation).save(folder / "tree")
     for kind, (query, _) in MISTAKES.items():
         if len(evaluation.images.query(query)):
-            plots[f"mistakes_{kind}"] = plot_mistakes(evaluation, kind)
-    return plots
+            plot_mistakes(evaluation, kind).save(folder / f"mistakes_{kind}")
 
 
 def clear_folder(
@@ -99,10 +97,8 @@ def clear_folder(
     return folder
 
 
-def write_all(folder: Path, tables: Mapping[str, pd.DataFrame | None], plots: Mapping[str, Plot | None]) -> None:
-    for name, table in tables.items():
-        if table is not None:
+def write_tables(folder: Path, result: object, names: Iterable[str]) -> None:
+    """Each of these attributes of `result`, unless it is None."""
+    for name in names:
+        if (table := getattr(result, name)) is not None:
             write_table(table.round(4), folder / f"{name}.csv")
-    for name, plot in plots.items():
-        if plot is not None:
-            plot.save(folder / name)

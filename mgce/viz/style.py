@@ -3,11 +3,10 @@
 import re
 import textwrap
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from functools import wraps
+from collections.abc import Iterable, Sequence
 from io import BytesIO
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import matplotlib.style
 import numpy as np
@@ -57,19 +56,8 @@ STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a $ in a class's name is a $
 }
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
-
-
-def styled(draw: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Draw in our style, whatever the user's own settings are, and leave those alone."""
-
-    @wraps(draw)
-    def wrapper(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        with matplotlib.style.context(["default", STYLE]):
-            return draw(*args, **kwargs)
-
-    return wrapper
+# A decorator: draw in our style, whatever the user's own settings are, and leave those alone.
+styled = matplotlib.style.context(["default", STYLE])
 
 
 class Plot(Figure):
