@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from mgce.data.names import counted, listed
-from mgce.runs.review_decisions import LOOKED_AT, Decisions, Entry
+from mgce.runs.review_decisions import LOOKED_AT, Decisions, JournalEntry
 
 
 class Action:
@@ -13,7 +13,7 @@ class Action:
 
     def __init__(self, decisions: Decisions) -> None:
         self.decisions = decisions
-        self.effects: Entry = defaultdict(list)
+        self.effects: JournalEntry = defaultdict(list)
         self.said = ""
         self.at = ""  # the category to look at afterwards...
         self.start: str | None = None  # ...and after an undo, if that is another
@@ -30,9 +30,8 @@ class Action:
         unchanged = as_strong & (now.category[rows] == category)
         rows = rows[~unchanged]
         if len(rows):
-            self.effects["put"].append(
-                {"category": category, "decision": decision, "paths": [now.keys[i] for i in rows]}
-            )
+            paths = [now.keys[i] for i in rows]
+            self.effects["put"].append({"category": category, "decision": decision, "paths": paths})
 
     def rule_out(self, rows: np.ndarray, category: str) -> None:
         rows = rows[~self.decisions.is_ruled_out(category)[rows]]

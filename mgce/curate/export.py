@@ -99,16 +99,7 @@ def write_folders(round: Round, photographs: Photographs, out: Place, link: bool
             stacklevel=3,
         )
         table = table.assign(category=table.category.mask(replaced, ""))
-
-    unfinished = out / UNFINISHED
-    shutil.rmtree(unfinished, ignore_errors=True)
-    unfinished.mkdir(parents=True)
-    for name, path in _targets(table).items():
-        (unfinished / name).parent.mkdir(exist_ok=True)
-        (_link if link else shutil.copy2)(folder / path, unfinished / name)
-    for category in list(unfinished.iterdir()):
-        category.rename(out / category.name)
-    unfinished.rmdir()
+    _fill(out, table, folder, link)
     return len(table)
 
 
@@ -130,16 +121,21 @@ def write_csv(table: pd.DataFrame, file: Path, encoding: str = "utf-8") -> None:
     write_whole(file, lambda path: write_table(table, path, encoding))
 
 
-def _targets(table: pd.DataFrame) -> dict[str, str]:
-    """From each file of the export to its image's path."""
-    targets, folders = {}, {UNSORTED, "unlabeled"}
+def _fill(out: Path, table: pd.DataFrame, source: Path, link: bool) -> None:
+    """The categories' folders appear in `out` only when every file is there."""
+    unfinished, taken = out / UNFINISHED, {UNSORTED, "unlabeled"}
+    shutil.rmtree(unfinished, ignore_errors=True)
+    unfinished.mkdir(parents=True)
     for category, rows in table.groupby("category"):
         legal = sanitize_filename(as_text(category), "_", max_len=200).lstrip(".") or "_"
-        folder = _free_name(legal, "", folders) if category else UNSORTED
+        folder = unfinished / (_free_name(legal, "", taken) if category else UNSORTED)
+        folder.mkdir()
         files: set[str] = set()
-        for path in rows.path:
-            targets[f"{folder}/{_free_name(Path(path).stem, Path(path).suffix, files)}"] = path
-    return targets
+        for path in map(Path, rows.path):
+            (_link if link else shutil.copy2)(source / path, folder / _free_name(path.stem, path.suffix, files))
+    for folder in list(unfinished.iterdir()):
+        folder.rename(out / folder.name)
+    unfinished.rmdir()
 
 
 def _free_name(stem: str, suffix: str, taken: set[str]) -> str:

@@ -1,7 +1,6 @@
 """What a report says of a run, with no ground truth: its categories, doubtful labels, and how far to trust it."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,21 +18,21 @@ WRONG_BY = 0.2  # how much nearer, as a cosine, another category must be for a l
 HIDDEN_SHARE = 1 / 3
 
 
-@dataclass
 class Category:
-    number: int
-    name: str
-    is_new: bool
-    n_labelled: int
-    confidence: float  # the mean, over its unlabelled images
-    typical: list[int]  # rows, the nearest to its centre first; but all labelled ones except two come last
-    doubtful: list[int]  # rows, the least confident first
-    nearest: "Category | None" = None  # of the known classes, for a new category
-    cosine: float = 0.0  # between their centres
+    """`members` are its rows of the assignments, the nearest to its centre first."""
 
-    @property
-    def rows(self) -> list[int]:
-        return self.typical + self.doubtful
+    def __init__(self, number: int, name: str, is_new: bool, members: pd.DataFrame) -> None:
+        self.number, self.name, self.is_new = number, name, is_new
+        labelled = members.index[members.status == "labelled"]
+        guessed = members.confidence.drop(labelled)
+        self.n_labelled = len(labelled)
+        self.confidence = guessed.mean()
+        self.doubtful = list(guessed[guessed < DOUBTFUL_BELOW].sort_values(kind="stable").index)
+        last = list(labelled[2:])  # so that a sheet shows mostly guesses
+        self.typical = list(members.index.drop(self.doubtful + last)) + last
+        self.rows = self.typical + self.doubtful
+        self.nearest: Category | None = None  # of the known classes, for a new category
+        self.cosine = 0.0  # between their centres
 
 
 Groupings = list[list[tuple[Category, list[np.ndarray]]]]
@@ -57,22 +56,8 @@ def categories(run: Run) -> list[Category]:
     centres = normalise(means(x, numbers, len(names)))
     found = []
     for number, members in run.assignments[numbers >= 0].groupby(numbers[numbers >= 0]):
-        members = members.iloc[np.argsort(-x[members.index] @ centres[number], kind="stable")]
-        labelled = members.index[members.status == "labelled"]
-        guessed = members.drop(labelled)
-        doubtful = guessed[guessed.confidence < DOUBTFUL_BELOW].sort_values("confidence", kind="stable").index
-        typical = members.index.drop([*doubtful, *labelled[2:]])
-        found.append(
-            Category(
-                number,
-                names[number],
-                is_new=number >= n_known,
-                n_labelled=len(labelled),
-                confidence=guessed.confidence.mean(),
-                typical=[*typical, *labelled[2:]],
-                doubtful=list(doubtful),
-            )
-        )
+        order = np.argsort(-x[members.index] @ centres[number], kind="stable")
+        found.append(Category(number, names[number], number >= n_known, members.iloc[order]))
 
     known = [category for category in found if not category.is_new]
     new = [category for category in found if category.is_new]

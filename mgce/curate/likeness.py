@@ -4,8 +4,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
-from sklearn.neighbors import NearestNeighbors
+from sklearn.neighbors import KNeighborsRegressor
 
 from mgce.cluster.neighbours import normalise
 from mgce.curate.findings import vectors_of
@@ -70,9 +69,8 @@ class Likeness:
         rng = np.random.default_rng(0)
         sample = rng.permutation(np.flatnonzero(self.round.readable))[:LANDMARKS]
         mapped = tsne_map(self.vectors[sample])
-        search = NearestNeighbors(n_neighbors=min(3, len(sample)), metric="cosine").fit(self.vectors[sample])
-        distances, nearest = search.kneighbors(self.vectors)
-        places = (softmax(-distances / 0.03, axis=1)[..., None] * mapped[nearest]).sum(1)
+        among = KNeighborsRegressor(min(3, len(sample)), weights=lambda far: np.exp(-far / 0.03), metric="cosine")
+        places = among.fit(self.vectors[sample], mapped).predict(self.vectors)
         places += rng.normal(0, 0.003, places.shape)  # or many would lie on one spot
         places[sample] = mapped
         return places.clip(0, 1)

@@ -19,7 +19,7 @@ from mgce.curate.questions import Question, Questions
 from mgce.data.names import NO_LABEL, counted, listed, spelt_as
 from mgce.machine.progress import say
 from mgce.runs.places import Photographs, Place
-from mgce.runs.review_decisions import Decisions, Entry, Journal
+from mgce.runs.review_decisions import JOURNAL, Decisions, JournalEntry, read_journal
 from mgce.runs.rounds import Round, find_round
 
 Names = str | Iterable[str]
@@ -38,11 +38,11 @@ class Review:
         self.round = run if isinstance(run, Round) else Round(find_round(run, round), trial=True)
         self.folder, self.run, self.source = self.round.folder, self.round.run, source
         self.decisions  # noqa: B018 (a journal that does not fit the run is refused at once)
-        self.said = self.round.journal.entries[-1]["said"] if self.round.journal.entries else ""
+        self.said = self.round.entries[-1]["said"] if self.round.entries else ""
         self.likeness = Likeness(self.round)
         self._questions = Questions(self.likeness)
         self._saved: set[Path] = set()
-        if not isinstance(run, Round) and Journal(self.folder).entries:
+        if not isinstance(run, Round) and read_journal(self.folder / JOURNAL):
             say("This trial starts afresh, and keeps nothing. Review.open goes on with the run's review.", True)
 
     @classmethod
@@ -252,7 +252,7 @@ class Review:
         return write_folders(self.round, photographs, out, link)
 
     def __repr__(self) -> str:
-        file = self.round.journal.file
+        file = self.round.journal
         actions = counted(len(self.decisions.actions), "action")
         kept = f"kept in {file.parent.name}/{file.name}" if file else "in memory"
         return f"A review of {counted(len(self.round.readable))} in round {self.round.number}, after {actions}, {kept}"
@@ -269,12 +269,8 @@ class Review:
             else:
                 self.said = "Nothing changed: that was so already, or the images keep the labels that they came with."
 
-    def _record(self, entry: Entry) -> None:
-        """Write it to the journal, and only then let it take effect."""
-        decisions = self.decisions
-        entry["time"] = datetime.now(UTC).isoformat(timespec="seconds")
-        self.round.journal.append(entry)
-        decisions.apply([entry])
+    def _record(self, entry: JournalEntry) -> None:
+        self.round.record([entry | {"time": datetime.now(UTC).isoformat(timespec="seconds")}])
         self.said = entry["said"]
 
     def _valid_name(self, typed: str) -> str:

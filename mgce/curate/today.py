@@ -23,7 +23,7 @@ from mgce.runs.assignments import unique_keys
 from mgce.runs.fitted import Fitted
 from mgce.runs.key import run_settings
 from mgce.runs.places import NO_DIGEST, Photographs, Place, digest_of, places_of, shown
-from mgce.runs.review_decisions import Decisions, Record
+from mgce.runs.review_decisions import Decisions, ImageRecord
 from mgce.runs.rounds import Round
 
 CHANGES = {
@@ -42,7 +42,7 @@ class Seen(NamedTuple):
 
     key: str
     digest: bytes
-    record: Record
+    record: ImageRecord
     row: int  # in the old run, or -1 if it had left the folder before that
 
 
@@ -61,7 +61,7 @@ class Today:
         self.vectors: np.ndarray | None = None
         self.digests: list[bytes] = []
         self.changes: dict[str, list[str]] = defaultdict(list)  # the paths of each kind in CHANGES
-        self.absent: list[Record] = []  # of images that have left the folder, should they come back
+        self.absent: list[ImageRecord] = []  # of images that have left the folder, should they come back
         self.by_folder: list[str] = []  # the paths that a subfolder labels, though a table is in use
         self.unlisted: list[str] = []  # paths that have gone, and that the table may still list
 
@@ -218,15 +218,12 @@ class Today:
         arrived_earlier = set(self.old.carried.get("by_folder", ()))
         ignored = []
         for row, path in enumerate(self.paths):
-            if self.table and labels[row]:
-                continue
             has_arrived = path not in old.row
-            if has_arrived and are_classes and folders[row]:
-                labels[row] = folders[row]
-            elif has_arrived or path in arrived_earlier:
-                labels[row] = kept[row]
-            else:
+            is_in_table = self.table and labels[row]
+            if is_in_table or not (has_arrived or path in arrived_earlier):
                 continue
+            goes_by_folder = has_arrived and are_classes and folders[row]
+            labels[row] = folders[row] if goes_by_folder else kept[row]
             if labels[row]:
                 self.by_folder.append(path)
             elif has_arrived and folders[row]:
@@ -244,7 +241,7 @@ class Today:
         spelling = {label: spelt_as(label or "", names) for label in set(labels)}
         return [spelling[label] for label in labels]
 
-    def _decide(self, records: list[Record], labels: list[str]) -> Decisions:
+    def _decide(self, records: list[ImageRecord], labels: list[str]) -> Decisions:
         """Each image is where the review left it, unless it has been given another label since."""
         old, images = self.old.decisions, {}
         categories = self.from_old_rows(old.category, "")
@@ -309,9 +306,9 @@ def _are_row_numbers(paths: list[str]) -> bool:
     return paths == list(map(str, range(len(paths))))
 
 
-def _in_present_names(gone: Record, decisions: Decisions) -> Record:
+def _in_present_names(gone: ImageRecord, decisions: Decisions) -> ImageRecord:
     """An absent image's record, after all that has happened to its categories."""
-    record: Record = {field: gone[field] for field in ("label", "decision") if field in gone}
+    record: ImageRecord = {field: gone[field] for field in ("label", "decision") if field in gone}
     ruled_out = set(map(decisions.present_name, gone.get("not", ())))
     if "category" in gone:
         category = decisions.present_name(gone["category"])

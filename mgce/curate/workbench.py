@@ -48,7 +48,7 @@ class Workbench(anywidget.AnyWidget):
         self, run: Review | Place, source: Place | None = None, round: int | None = None, **settings: Any
     ) -> None:
         review = run if isinstance(run, Review) else Review.open(run, source, round)
-        if review.round.journal.file is None:
+        if review.round.journal is None:
             raise ValueError("a review in memory would lose the work: give the run folder, or Review.open(run)")
         super().__init__()
         self._settings = settings
@@ -121,7 +121,7 @@ class Workbench(anywidget.AnyWidget):
         actions[action]()
         self._said = "Skipped, until the next sitting." if action == "skip" else review.said
         if action in ("name", "merge", "answer", "group", "undo") and self._version() != message["version"]:
-            view = view | {"category": review.round.journal.entries[-1]["at"]}
+            view = view | {"category": review.round.entries[-1]["at"]}
         return self._state(view)
 
     def _on_pictures(self, message: Message) -> Message:
@@ -174,12 +174,12 @@ class Workbench(anywidget.AnyWidget):
 
     def _version(self) -> str:
         round = self.review.round
-        return f"{round.number}/{len(round.decisions.actions)}/{len(round.journal.entries)}/{len(self._skipped)}"
+        return f"{round.number}/{len(round.decisions.actions)}/{len(round.entries)}/{len(self._skipped)}"
 
     def _state(self, view: Message) -> Message:
         """All that the page shows of one view: {"tab": ..., "category": ..., "junk": bool, "like": rows}."""
         round, decisions = self.review.round, self.review.decisions
-        last = (round.journal.entries or [round.carried])[-1]
+        last = (round.entries or [round.carried])[-1]
         was_asking = decisions.actions and decisions.actions[-1]["action"] == "answer"
         view = {"tab": "questions" if was_asking else "images", "category": last.get("at")} | view
         if view["category"] is None:

@@ -1,7 +1,6 @@
 """A review: the journal of its actions, and where they leave every image. Rows are those of the run's assignments."""
 
 import json
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -13,7 +12,6 @@ import numpy as np
 import pandas as pd
 import torch
 
-from mgce.machine.disk import file_size
 from mgce.runs.assignments import unique_keys
 from mgce.runs.folder import Run
 
@@ -21,9 +19,9 @@ from mgce.runs.folder import Run
 LOOKED_AT = ("label", "moved", "named", "confirmed")  # a person says that it is in this category
 IN_BULK = ("merged", "split", "answered")  # likewise, but they judged a group by a sample
 
-Record = dict[str, Any]  # of one image in round.json: its "label", "decision", "category", and what it is "not"
 JOURNAL = "review.jsonl"
-Entry = dict[str, Any]
+JournalEntry = dict[str, Any]  # a line of it: an action with its effects, or an undo
+ImageRecord = dict[str, Any]  # of one image in round.json: its "label", "decision", "category", and what it is "not"
 
 
 class Decisions:
@@ -35,7 +33,7 @@ class Decisions:
         self.row = {key: row for row, key in enumerate(self.keys)}
         self.labels = np.array([carried["images"].get(key, {}).get("label", "") for key in self.keys], object)
         self.unnamed = set(carried["unnamed"])  # every new-001, new-002, ... there has been: none is given out twice
-        self.actions: list[Entry] = []  # less those that were undone
+        self.actions: list[JournalEntry] = []  # less those that were undone
         self._first_categories, self._carried = list(categories), carried
         self._begin()
 
@@ -70,8 +68,8 @@ class Decisions:
             "images": {key: record for key, record in zip(self.keys, self.records(), strict=True) if record},
         }
 
-    def records(self) -> list[Record]:
-        records: list[Record] = [{"label": label} if label else {} for label in self.labels]
+    def records(self) -> list[ImageRecord]:
+        records: list[ImageRecord] = [{"label": label} if label else {} for label in self.labels]
         for row in np.flatnonzero(self.by_person):
             records[row]["decision"] = self.decision[row]
             if self.placed[row]:
@@ -81,7 +79,7 @@ class Decisions:
                 records[other].setdefault("not", []).append(name)
         return records
 
-    def apply(self, entries: list[Entry]) -> None:
+    def apply(self, entries: list[JournalEntry]) -> None:
         """To undo an action, begin again and repeat the others."""
         for entry in entries:
             self.unnamed.update(entry.get("unnamed", ()))
@@ -95,7 +93,7 @@ class Decisions:
         for entry in entries:
             self._take_effect(entry)
 
-    def _take_effect(self, entry: Entry) -> None:
+    def _take_effect(self, entry: JournalEntry) -> None:
         """An entry holds an action's effects, so that a journal replays the same under any later release.
 
         becomes: from old names to new ones. not, put: images that are ruled out of a category, or put into it.
@@ -200,53 +198,16 @@ def before_any_review(run: Run) -> dict[str, Any]:
     return {"images": images, "unnamed": run.names["new"]}
 
 
-class Journal:
-    """Without a folder it lives in memory. Several may share a file, if each takes the lock and refreshes to write."""
-
-    def __init__(self, folder: Path | None) -> None:
-        self.file = folder / JOURNAL if folder else None
-        self.entries: list[Entry] = []
-        self._size = 0  # the bytes that hold `entries`
-        self.refresh()
-
-    def refresh(self) -> bool:
-        """Read the file again if someone else has changed it, and say whether they had."""
-        if self.file is None or not self.file.parent.is_dir():  # a loaded model outlives its folder
-            return False
-        if file_size(self.file) == self._size:
-            return False
-        entries, size = [], 0
-        for number, line in enumerate(lines_of(self.file), 1):
-            try:
-                entries += [json.loads(line)] if line.strip() else []
-            except ValueError:
-                if not line.endswith(b"\n"):  # the machine stopped halfway, so that action never counted
-                    break
-                raise ValueError(f"{self.file}, line {number} is damaged: mend or delete it") from None
-            size += len(line)
-        changed = entries != self.entries
-        self.entries, self._size = entries, size
-        return changed
-
-    def append(self, *entries: Entry) -> None:
-        if self.file:
-            self._write(self.file, "".join(json.dumps(entry) + "\n" for entry in entries).encode())
-        self.entries += entries
-
-    def _write(self, path: Path, lines: bytes) -> None:
-        with path.open("a+b", buffering=0) as file:
-            file.truncate(self._size)  # drops half a line, if there is one
-            file.seek(max(self._size - 1, 0))
-            if file.read(1) not in (b"", b"\n"):  # as an editor may leave it
-                lines = b"\n" + lines
-            try:
-                if file.write(lines) < len(lines):
-                    raise OSError(f"cannot write to {path}: is the disk full?")
-                os.fsync(file.fileno())
-            except BaseException:
-                file.truncate(self._size)
-                raise
-        self._size += len(lines)
+def read_journal(file: Path) -> list[JournalEntry]:
+    """Half a line at its end never counted as an action: up to 0.2.0, a crash could leave one."""
+    entries = []
+    for number, line in enumerate(lines_of(file), 1):
+        try:
+            entries += [json.loads(line)] if line.strip() else []
+        except ValueError:
+            if line.endswith(b"\n"):
+                raise ValueError(f"{file}, line {number} is damaged: mend or delete it") from None
+    return entries
 
 
 def lines_of(file: Path) -> list[bytes]:

@@ -20,13 +20,13 @@ from filelock import Timeout
 from mgce.cluster.communities import by_size
 from mgce.config import Config
 from mgce.inference import Partition, count_categories
-from mgce.machine.disk import lock
+from mgce.machine.disk import file_size, lock
 from mgce.machine.progress import say
-from mgce.runs.folder import Run, is_finished, read_manifest, write_json
+from mgce.runs.folder import Run, is_finished, read_manifest, write_json, write_whole
 from mgce.runs.key import key_of
 from mgce.runs.migrate import migrated
 from mgce.runs.places import Place, path_from, shown
-from mgce.runs.review_decisions import JOURNAL, Decisions, Journal, before_any_review, lines_of
+from mgce.runs.review_decisions import JOURNAL, Decisions, JournalEntry, before_any_review, lines_of, read_journal
 
 ROUND, NEXT, ROUND_FORMAT = "round.json", "next.json", 1
 LOCK_SECONDS = 5  # an action holds the lock for an instant, and `update` until the next round is written
@@ -42,22 +42,41 @@ class Round:
         self.readable = self.run.readable
         self.carried = read_round(folder)
         self.number: int = self.carried["round"]
-        self.journal = Journal(None if trial else folder)
+        self.journal = None if trial else folder / JOURNAL
+        self.entries: list[JournalEntry] = []
+        self._size = 0  # of the journal, when it held those entries
         self._decisions: Decisions | None = None
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Read the journal again if someone else has changed it. A loaded model may outlive its folder."""
+        if self.journal and self.folder.is_dir() and (size := file_size(self.journal)) != self._size:
+            self.entries = read_journal(self.journal)
+            self._size, self._decisions = size, None
 
     @property
     def decisions(self) -> Decisions:
         """With all that the journal holds, whichever review or kernel wrote it."""
-        if self.journal.refresh() or self._decisions is None:
-            self._decisions = None
+        self.refresh()
+        if self._decisions is None:
             carried = self.carried if self.number > 1 else before_any_review(self.run)
             decisions = Decisions(self.run.assignments.path.tolist(), self.run.assignments.category, carried)
             try:
-                decisions.apply(self.journal.entries)
+                decisions.apply(self.entries)
             except (KeyError, TypeError) as error:
-                raise ValueError(f"{self.journal.file} does not fit this run, which has no {error}") from error
+                raise ValueError(f"{self.journal} does not fit this run, which has no {error}") from error
             self._decisions = decisions
         return self._decisions
+
+    def record(self, entries: list[JournalEntry]) -> None:
+        """Add them to the journal, and only then let them take effect. Call it within `alone`."""
+        decisions = self.decisions
+        if self.journal:
+            lines = "".join(json.dumps(entry) + "\n" for entry in self.entries + entries).encode()
+            write_whole(self.journal, lambda path: path.write_bytes(lines))
+            self._size = len(lines)
+        self.entries += entries
+        decisions.apply(entries)
 
     def reviewed(self) -> Run:
         """The run as the review has left it."""
@@ -73,7 +92,7 @@ class Round:
     @contextmanager
     def alone(self) -> Iterator[None]:
         """Sole use of the latest round, to act on it or to make the next."""
-        if self.journal.file is None:
+        if self.journal is None:
             yield
             return
         advice = "copy the run to a local disk that you may write to"
@@ -104,18 +123,16 @@ class Round:
 
     def copy_review(self, folder: Path) -> None:
         """Into a copy of the run, which then is a collection of its own."""
-        self.journal.refresh()
-        ours, theirs = self.journal.entries, Journal(folder)
-        in_both = min(len(ours), len(theirs.entries))
-        if ours[:in_both] != theirs.entries[:in_both]:
-            raise FileExistsError(f"{folder} holds another review of this run: choose another folder")
         if self.number > 1 and not (folder / ROUND).exists():
             write_json(folder / ROUND, self.carried | {"previous": None})
-        if lacking := ours[in_both:]:
-            with Round(folder, self.run).alone():
-                if theirs.refresh():
-                    raise FileExistsError(f"the review in {folder} has just gone on: choose another folder")
-                theirs.append(*lacking)
+        self.refresh()
+        copy = Round(folder, self.run)
+        if copy.entries[: len(self.entries)] != self.entries:
+            with copy.alone():
+                copy.refresh()
+                if copy.entries != self.entries[: len(copy.entries)]:
+                    raise FileExistsError(f"{folder} holds another review of this run: choose another folder")
+                copy.record(self.entries[len(copy.entries) :])
 
 
 def find_round(path: Place, number: int | None = None, verbose: bool = True) -> Path:
@@ -257,14 +274,12 @@ class Previous:
 
         The reasons are a new label among its images, and many added images.
         """
-        if self.added.all():  # no round came before
-            return fresh
         old, found = self.categories, fresh.categories
         has_new_label = np.isin(old, old[self.newly_labelled]) | np.isin(found, found[self.newly_labelled])
         share_added = pd.Series(self.added).groupby(found).transform("mean").to_numpy()
         has_grown = (share_added >= ADDED) & (found >= 0)
         stays = (old >= 0) & (self.y < 0) & ~has_new_label & ~has_grown
-        if not stays.any():
+        if not stays.any():  # as when no round came before
             return fresh
 
         kept = np.where(stays, old, self._in_old_numbers(found, stays))

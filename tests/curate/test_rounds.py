@@ -128,6 +128,14 @@ def test_a_saved_copy_has_the_decisions_and_is_a_collection_of_its_own(blobs):
         model.save(copy)
 
 
+def test_a_model_that_saves_a_copy_still_hears_of_the_actions_before_it(blobs):
+    model = MGCE.load(blobs, **QUIET)
+    before = model.predict_vectors(vector := model.embeddings_[[30]]).category[0]
+    Review.open(blobs).name(before, "cricket")
+    model.save(blobs.with_name("copy"))
+    assert model.predict_vectors(vector).category[0] == "cricket"
+
+
 @pytest.mark.parametrize("edit", [False, True])
 def test_a_sorted_table_is_joined_by_path(blobs, edit):
     Review.open(blobs).move("c0", "ant")
