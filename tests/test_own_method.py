@@ -15,12 +15,13 @@ import mgce
 from mgce import MGCE
 from mgce.cli import main
 from mgce.studies import batch
-from mgce.studies.catalogue import BASELINES
+from mgce.studies.catalogue import BASELINES, RIVALS
 from mgce.viz.style import Plot
 
 ROOT = Path(__file__).parents[1]
 PAGE = (ROOT / "docs/extending.md").read_text(encoding="utf-8")
 EXAMPLES = re.findall(r"```python\n(.*?)```", PAGE, re.S)
+HEAD = EXAMPLES.pop(2)  # a file of its own
 
 
 @pytest.fixture
@@ -70,6 +71,21 @@ def test_one_command_puts_a_loss_beside_the_baselines_and_an_edit_trains_it_agai
     assert len(ran) == 1
     assert list(after.index[after.run != before.run]) == ["Mine, K unknown"]
     assert edited.extra_loss[0] == pytest.approx(history.extra_loss[0] * 0.9 / 0.5, rel=0.1)
+
+
+def test_a_short_file_trains_two_blocks_and_its_head_is_scored_on_held_out_images_beside_the_rivals(
+    desk, flags, monkeypatch
+):
+    monkeypatch.setattr(batch, "local_executor", lambda *_: lambda tasks: ((task, task({})) for task in tasks))
+    (desk / "head.py").write_text(HEAD.replace("BASELINES | RIVALS", "RIVALS"), encoding="utf-8")
+    command = ["reproduce", "head.py", "--datasets", "photos", "--test-share", "0.25", "--out", "results", *flags]
+    assert main([*command, "--seeds", "1", "--epochs", "8", "--lr", "0.05"]) == 0
+    table = pd.read_csv(desk / "results/figures/photos/head.csv", index_col="variant")
+    assert list(table.index) == [*(name for name in RIVALS if "K given" in name), "Head, K given"]
+    assert table.test_all.notna().all()
+    assert table.test_all["Head, K given"] > 0.5  # one cluster would score 0.2
+    assert MGCE.load(desk / "results/photos" / table.run["Head, K given"]).config_.blocks == 2
+    assert len(HEAD.splitlines()) < 40
 
 
 def test_a_module_and_a_clusterer_train_and_their_run_is_evaluated_without_the_file(desk, flags, capsys):

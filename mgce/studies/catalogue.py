@@ -100,6 +100,7 @@ _MAIN: dict[str, Variant] = {
 BASELINES = {
     name: variant for name, variant in _MAIN.items() if not any(word in name for word in ("MGCE", "plus", *_FILES))
 }
+RIVALS = {name: variant for name, variant in _MAIN.items() if name.startswith(_FILES)}
 
 _COMPONENTS: dict[str, Variant] = {
     "DCCL: CRL": ONE | {"irl": False},
