@@ -21,6 +21,7 @@ from mgce.machine.progress import bar, say, size_text
 from mgce.seams.files import own_traceback
 
 SLURM_DEFAULTS = {"time": "12:00:00", "cpus-per-task": "8", "mem": "32G"}
+CORE_COUNTS = ("OMP_NUM_THREADS", "LOKY_MAX_CPU_COUNT")  # read as the libraries load, so a process starts with them
 A_YEAR = 525_600  # minutes
 MOST_REQUEUES = 20
 STARTED = "Started at"  # each attempt's first line in a log
@@ -30,17 +31,14 @@ A_BAR = re.compile(r"(bank|training): +(\d+)%[^<\r]*<([\d:?]+)")  # as a run dra
 @dataclass(eq=False)
 class Task:
     name: str  # its log is NAME.log
-    arguments: dict[str, Any]  # of train_and_score
+    work: Callable[[], object]
     bank_bytes: int = 0
 
-    def __call__(self, environment: dict[str, str]) -> str | None:
+    def __call__(self) -> str | None:
         """What went wrong, if anything."""
         print(STARTED, time.ctime(), flush=True)
-        os.environ.update(environment)
-        from mgce.studies.work import train_and_score  # only now: torch reads the environment as it loads
-
         try:
-            train_and_score(**self.arguments)
+            self.work()
         except Exception as error:
             traceback.print_exc()
             return own_traceback(error) or f"{type(error).__name__}: {error}"
@@ -49,27 +47,6 @@ class Task:
 
 Running = dict[Any, tuple[Task, Path]]  # each job's task and log. loky's jobs and submitit's answer the same calls
 Outcomes = Iterator[tuple[Task, str | None]]
-Executor = Callable[[list[Task]], Outcomes]
-
-
-def local_executor(logs: Path, device: str, jobs: int | None) -> Executor:
-    return partial(_run_locally, logs, find_device(device), jobs)
-
-
-def slurm_executor(logs: Path, device: str, jobs: int | None, options: dict[str, str]) -> Executor:
-    """`options` are sbatch's, without their dashes."""
-    if not (shutil.which("sbatch") and shutil.which("srun")):
-        raise OSError("--executor slurm needs sbatch and srun, which this machine lacks")
-    if not find_spec("submitit"):
-        raise OSError("--executor slurm needs submitit: pip install submitit")
-    defaults = dict(SLURM_DEFAULTS)
-    if options.keys() & {"mem-per-cpu", "mem-per-gpu"}:
-        del defaults["mem"]
-    if "cpus-per-gpu" in options:
-        del defaults["cpus-per-task"]
-    if device.startswith("cuda") and not _grants_gpu(options):
-        defaults["gpus-per-node"] = "1"
-    return partial(_run_on_slurm, logs, defaults | options, jobs or 256, asks_for_gpu(device, options))
 
 
 def asks_for_gpu(device: str, options: dict[str, str]) -> bool:
@@ -101,12 +78,13 @@ def local_slots(device: str, jobs: int | None, bank_bytes: int = 0) -> list[dict
         places = places[:jobs]
     if jobs and len(places) < jobs:
         say(f"Each run holds a bank of {size_text(bank_bytes)} on its GPU, so {len(places)} go at once.", True)
-    share = _share(max(loky.cpu_count() // len(places), 1)) if len(places) > 1 else {}
+    share = dict.fromkeys(CORE_COUNTS, str(max(loky.cpu_count() // len(places), 1))) if len(places) > 1 else {}
     return [{"CUDA_VISIBLE_DEVICES": place} | share for place in places]
 
 
-def _run_locally(logs: Path, device: str, jobs: int | None, tasks: list[Task]) -> Outcomes:
+def run_locally(tasks: list[Task], logs: Path, device: str, jobs: int | None) -> Outcomes:
     """Each task has a process of its own, so that one which is killed takes no other with it."""
+    slots = local_slots(find_device(device), jobs, max(task.bank_bytes for task in tasks))
     logs.mkdir(parents=True, exist_ok=True)
     waiting = tasks[::-1]
     running: Running = {}
@@ -114,12 +92,12 @@ def _run_locally(logs: Path, device: str, jobs: int | None, tasks: list[Task]) -
 
     def start(task: Task, slot: dict[str, str]) -> None:
         log = logs / f"{task.name}.log"
-        pool = loky.ProcessPoolExecutor(1, timeout=10, initializer=follow, initargs=(os.getpid(),))
+        pool = loky.ProcessPoolExecutor(1, timeout=10, initializer=_begin, initargs=(os.getpid(), log), env=slot)
         processes[task] = pool, slot
-        running[pool.submit(_logged, task, slot, log)] = task, log
+        running[pool.submit(task)] = task, log
 
     try:
-        for slot in local_slots(device, jobs, max(task.bank_bytes for task in tasks))[: len(tasks)]:
+        for slot in slots[: len(tasks)]:
             start(waiting.pop(), slot)
         for task, problem in _watch(running, len(tasks), pause=0.3):
             pool, slot = processes.pop(task)
@@ -132,26 +110,41 @@ def _run_locally(logs: Path, device: str, jobs: int | None, tasks: list[Task]) -
             pool.shutdown(kill_workers=True)
 
 
-def _logged(task: Task, environment: dict[str, str], log: Path) -> str | None:
+def _begin(parent: int, log: Path) -> None:
+    follow(parent)
     with log.open("ab") as file:
         for stream in (1, 2):
             os.dup2(file.fileno(), stream)
-    return task(environment)
 
 
-def _run_on_slurm(logs: Path, options: dict[str, str], jobs: int, on_gpu: bool, tasks: list[Task]) -> Outcomes:
+def run_on_slurm(tasks: list[Task], logs: Path, device: str, jobs: int | None, options: dict[str, str]) -> Outcomes:
+    """`options` are sbatch's, without their dashes."""
+    if not (shutil.which("sbatch") and shutil.which("srun")):
+        raise OSError("--executor slurm needs sbatch and srun, which this machine lacks")
+    if not find_spec("submitit"):
+        raise OSError("--executor slurm needs submitit: pip install submitit")
     import submitit
 
+    defaults = dict(SLURM_DEFAULTS)
+    if options.keys() & {"mem-per-cpu", "mem-per-gpu"}:
+        del defaults["mem"]
+    if "cpus-per-gpu" in options:
+        del defaults["cpus-per-task"]
+    if device.startswith("cuda") and not _grants_gpu(options):
+        defaults["gpus-per-node"] = "1"
+    options = defaults | options
+
     executor = submitit.SlurmExecutor(logs)
-    cores = options.get("cpus-per-task")
-    executor.update_parameters(job_name="mgce", stderr_to_stdout=True, array_parallelism=jobs)
+    executor.update_parameters(job_name="mgce", stderr_to_stdout=True, array_parallelism=jobs or 256)
     # submitit takes a signal that comes near the end of its own `time` for a timeout, and then gives the job up.
     # With a year there, it requeues on every signal, and the run resumes. Slurm gets the time in `options`.
-    executor.update_parameters(time=A_YEAR)
+    executor.update_parameters(time=A_YEAR, additional_parameters=options)
     # srun does not inherit sbatch's cores, and where Slurm does not confine a job, the libraries see the whole node.
-    executor.update_parameters(additional_parameters=options, srun_args=[f"--cpus-per-task={cores}"] if cores else [])
+    if cores := options.get("cpus-per-task"):
+        exports = [f"export {name}={cores}" for name in CORE_COUNTS]
+        executor.update_parameters(srun_args=[f"--cpus-per-task={cores}"], setup=exports)
     try:
-        array = executor.map_array(partial(_slurm_job, _share(cores) if cores else {}, on_gpu), tasks)
+        array = executor.map_array(partial(_slurm_job, asks_for_gpu(device, options)), tasks)
     except submitit.core.utils.FailedJobError as error:
         raise OSError(f"Slurm refused the batch ({' '.join(str(error).split())}): see --slurm") from None
     running = {job: (task, job.paths.stdout) for job, task in zip(array, tasks, strict=True)}
@@ -162,17 +155,16 @@ def _run_on_slurm(logs: Path, options: dict[str, str], jobs: int, on_gpu: bool, 
             job.cancel(check=False)
 
 
-def _slurm_job(environment: dict[str, str], on_gpu: bool, task: Task) -> str | None:
+def _slurm_job(on_gpu: bool, task: Task) -> str | None:
     """A job whose time is too short for any progress must not be requeued for ever, nor may one hold an idle GPU."""
     if int(os.environ.get("SLURM_RESTART_COUNT", 0)) > MOST_REQUEUES:
         return f"it was requeued {MOST_REQUEUES} times: give it longer with --slurm time=..., and it will resume"
-    os.environ.update(environment)
     try:
         if on_gpu:
             find_device("cuda")
     except ValueError as error:
         return f"it asked for a GPU, but {error}"
-    return task(environment)
+    return task()
 
 
 def _watch(running: Running, total: int, pause: float) -> Outcomes:
@@ -202,7 +194,3 @@ def doing(logs: Iterable[Path]) -> str:
         stage, percent, left = [("started", 0, ""), *A_BAR.findall(this_attempt)][-1]
         stages[stage].append((int(percent), left and f" {percent}% ({left} left)"))
     return ", ".join(f"{len(runs)} {stage}{min(runs)[1]}" for stage, runs in stages.items() if runs)
-
-
-def _share(cores: int | str) -> dict[str, str]:
-    return {"OMP_NUM_THREADS": str(cores), "LOKY_MAX_CPU_COUNT": str(cores)}

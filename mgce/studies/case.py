@@ -46,12 +46,6 @@ def case_classes(data: Dataset, concepts: np.ndarray, names: str | list[str] | N
     return [data.classes.index(name) for name in names]
 
 
-def separation(data: Dataset, classes: list[int], concepts: np.ndarray) -> np.ndarray:
-    """[epochs, E] accuracy on the unlabelled images of these classes alone. concepts [epochs, E, N]"""
-    rows = np.isin(data.truth, classes) & ~data.labelled
-    return np.apply_along_axis(lambda c: clustering_accuracy(data.truth[rows], c).all, -1, concepts[..., rows])
-
-
 def case_counts(data: Dataset, classes: list[int], concepts: np.ndarray) -> dict[str, Any]:
     """A trace of these classes that names no image: how many of each lie in each concept. concepts [epochs, E, N]
 
@@ -59,12 +53,13 @@ def case_counts(data: Dataset, classes: list[int], concepts: np.ndarray) -> dict
     Every epoch up to the twentieth has states, then every fifth, and the last.
     """
     last = len(concepts) - 1
-    apart = separation(data, classes, concepts)
     members = [(data.truth == c) & ~data.labelled for c in classes]
+    scored = np.any(members, axis=0)
     states = []
-    for (epoch, expert), accuracy in np.ndenumerate(apart):
+    for epoch, expert in np.ndindex(concepts.shape[:2]):
         if epoch <= 20 or epoch % 5 == 0 or epoch == last:
             own = concepts[epoch, expert]
+            accuracy = clustering_accuracy(data.truth[scored], own[scored]).all
             counts = [np.column_stack(np.unique(own[rows], return_counts=True)).tolist() for rows in members]
             states.append([epoch, expert, int(own.max()) + 1, round(float(accuracy), 4), counts])
     return {"classes": [data.classes[c] for c in classes], "states": states}

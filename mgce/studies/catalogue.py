@@ -123,8 +123,13 @@ def _rows(*names: str) -> dict[str, Variant]:
     return {name: (_MAIN | _COMPONENTS)[name] for name in names}
 
 
-def _sweep(setting: str, *values: float, base: Variant = FULL) -> dict[str, Variant]:
-    return {str(value): base | {setting: value} for value in values}
+def _sweep(setting: str, *values: float) -> dict[str, Variant]:
+    return {str(value): FULL | {setting: value} for value in values}
+
+
+def _splits(title: str, axis: str, option: str, *values: float) -> Study:
+    """The method as it stands, at each value of an option of the split."""
+    return Study(title, None, {str(value): {option: value} for value in values}, "sweep", axis)
 
 
 def _against(given: str, *rivals: str) -> dict[str, tuple[str, str]]:
@@ -296,27 +301,11 @@ STUDIES = {
         "epochs between clusterings",
         {f"Does clustering in every epoch beat once in {other}?": ("1", other) for other in ("2", "5", "10")},
     ),
-    "labels": Study(
-        "How many labels are needed",
-        None,
-        _sweep("label_share", 0.1, 0.25, 0.5, base={}),
-        "sweep",
-        "share of known images labelled",
+    "labels": _splits("How many labels are needed", "share of known images labelled", "label_share", 0.1, 0.25, 0.5),
+    "known-classes": _splits(
+        "How many known classes are needed", "share of classes known", "known_share", 0.1, 0.25, 0.5, 0.75
     ),
-    "known-classes": Study(
-        "How many known classes are needed",
-        None,
-        _sweep("known_share", 0.1, 0.25, 0.5, 0.75, base={}),
-        "sweep",
-        "share of classes known",
-    ),
-    "imbalance": Study(
-        "Classes of unequal size",
-        None,
-        _sweep("imbalance", 1, 3, 10, base={}),
-        "sweep",
-        "largest class / smallest",
-    ),
+    "imbalance": _splits("Classes of unequal size", "largest class / smallest", "imbalance", 1, 3, 10),
     "plus": Study(
         "The recipe plus beside MGCE",
         None,

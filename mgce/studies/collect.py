@@ -1,5 +1,6 @@
 """A study's tidy tables, made from the ledger's lines."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,9 @@ from mgce.runs.caption import describe_split, setting_columns
 from mgce.runs.key import identity
 from mgce.studies.case import case_table
 from mgce.studies.ledger import Entry
-from mgce.studies.plan import Cell, Job, Plan
+from mgce.studies.plan import Cell, Plan
 from mgce.studies.readouts import TEST_SCORES
+from mgce.studies.work import Job
 
 
 def collect(plan: Plan, study: str, dataset: str, note: str = "") -> dict[str, pd.DataFrame]:
@@ -28,9 +30,9 @@ def collect(plan: Plan, study: str, dataset: str, note: str = "") -> dict[str, p
     for cell in cells:
         if cell.scores:
             rows.append(_row(cell, cell.scores, note))
-        elif cell.job and (entry := plan.entry(cell.job, only=cell.readout)):
+        elif cell.job and (entry := plan.entry(replace(cell.job, readouts={cell.readout}, case=False))):
             rows.append(_row(cell, _measured(cell, cell.job, entry), note))
-            curves.append(_curve(cell, entry))
+            curves.append(pd.DataFrame(_whose(cell) | {"epoch": range(len(entry["curve"]["all"]))} | entry["curve"]))
             if plot == "case" and cell.job.case and "case" in entry:
                 case.append(case_table(entry["case"], dataset=dataset, seed=cell.seed))
     if not rows or (plot == "case" and not case):
@@ -71,11 +73,6 @@ def _measured(cell: Cell, job: Job, entry: Entry) -> dict[str, Any]:
             how = ", ".join(filter(None, [how, f"{setting['recipe']} recipe", f"k={entry['k']}", setting["settings"]]))
         return scores | run | {"source": f"the features in {Path(job.features.file).name}, clustered by {how}"}
     return scores | {"k": entry["k"], "readout": cell.readout.name} | setting | run
-
-
-def _curve(cell: Cell, entry: Entry) -> pd.DataFrame:
-    """Accuracy and the first expert's concepts, from the frozen features on."""
-    return pd.DataFrame(_whose(cell) | {"epoch": range(len(entry["curve"]["all"]))} | entry["curve"])
 
 
 def frameworks() -> pd.DataFrame:

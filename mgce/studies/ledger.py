@@ -8,15 +8,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from mgce.config import Config
-from mgce.data.dataset import Dataset
 from mgce.machine.disk import file_size, lock
-from mgce.runs.folder import Run, write_whole
-from mgce.runs.key import IMAGES, WEIGHTS, Fingerprints, key_of, run_key, run_settings
+from mgce.runs.folder import write_whole
+from mgce.runs.key import IMAGES, WEIGHTS, Fingerprints, key_of, run_key
 from mgce.runs.migrate import migrated
-from mgce.studies.case import case_classes, case_counts
 
 Entry = dict[str, Any]
 ELSEWHERE = "choose an --out on a disk that has locks, and that you may write to"
@@ -64,28 +60,3 @@ def _merged(old: Entry, new: Entry) -> Entry:
 def _key(entry: Entry) -> str:
     fingerprints = entry.get("fingerprints") or {IMAGES: entry["images"]}
     return key_of(migrated(entry["config"]) | {"method": entry["method"], "fingerprints": fingerprints})
-
-
-def make_entry(run: Run, name: str, scores: dict[str, Any], case_of: Dataset | None = None) -> Entry:
-    """The line of a finished run. With `case_of`, it also follows the case study's three classes."""
-    manifest, metrics, concepts = run.manifest, run.metrics, run.trace["concepts"]
-    accuracy = [metrics["frozen_all"], *run.history.get("all", [])]
-    entry = {
-        "run": name,
-        "method": manifest["method"],
-        "fingerprints": manifest["fingerprints"],
-        "config": run_settings(manifest),
-        "machine": {name: manifest[name] for name in ("device", "precision", "versions")},
-        "k": metrics["k"],
-        "n_outliers": metrics["n_outliers"],
-        "seconds": metrics["seconds"],
-        "frozen": {name: metrics[f"frozen_{name}"] for name in ("all", "old", "new", "n_categories")},
-        "scores": scores,
-        "curve": {
-            "all": [None if pd.isna(value) else round(value, 4) for value in accuracy],
-            "concepts": (concepts[:, 0].max(-1) + 1).tolist(),
-        },
-    }
-    if case_of:
-        entry["case"] = case_counts(case_of, case_classes(case_of, concepts[0, 0]), concepts)
-    return entry

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,58 +11,26 @@ from mgce.backbone.vit import Trunk
 from mgce.backbone.weights import load_vit
 from mgce.bank.fill import bank_bytes
 from mgce.cluster.estimator import check_count
-from mgce.config import AUTHORS_K, PRESETS, Config, resolve
+from mgce.config import AUTHORS_K, PRESETS, Config, Settings, resolve
 from mgce.data.benchmarks import check_name, load_dataset
 from mgce.data.dataset import Dataset
 from mgce.data.split_options import SPLIT_OPTIONS
 from mgce.machine.devices import CLUSTER, card_defaults
 from mgce.machine.progress import size_text
 from mgce.runs.folder import dataset_folder, is_finished, weights_fingerprints
-from mgce.runs.inputs import Inputs
 from mgce.runs.key import CODE, MACHINE, Fingerprints, run_key, run_settings
+from mgce.studies.batch import Task
 from mgce.studies.catalogue import LAPTOP, QUICK_PAPER, Variant
 from mgce.studies.ledger import Entry, Ledger
 from mgce.studies.outside import Features, score_predictions
 from mgce.studies.own import find_studies
 from mgce.studies.readouts import CLUSTERERS, Readout, readout_of
+from mgce.studies.work import Job, SplitDataset, train_and_score
 
 MOST_SEEDS = 100
 _OF_A_VARIANT = ("known_k", "readout", "features", "paths", "predictions", "shuffled", "on", "laptop_only")
 BATCH_SETS = {"seed": "--seeds", "preset": "--datasets"} | dict.fromkeys(["n_categories", *_OF_A_VARIANT], "each study")
 _NOT_SETTINGS = (*_OF_A_VARIANT, *SPLIT_OPTIONS)
-
-
-@dataclass
-class SplitDataset:
-    """A data set under one split."""
-
-    data: Dataset
-    source: str | Path  # its name or folder, as the user gave it
-    split: dict[str, Any]  # load_dataset's options
-    shuffled: bool
-
-    @cached_property
-    def fingerprints(self) -> Fingerprints:
-        if missing := [image for image in self.data.images if isinstance(image, Path) and not image.is_file()]:
-            raise FileNotFoundError(f"{len(missing):,} images of {self.data.name} are missing, first {missing[0]}")
-        return Inputs.of_dataset(self.data).fingerprints
-
-
-@dataclass(eq=False)
-class Job:
-    """One run, and what is wanted of it."""
-
-    images: SplitDataset
-    config: Config
-    features: Features | None  # vectors that stand in for the images
-    fingerprints: Fingerprints
-    title: str = ""  # of the first variant that asked for it
-    readouts: set[Readout] = field(default_factory=set)
-    case: bool = False  # whether the case study follows it
-
-    @cached_property
-    def key(self) -> str:
-        return run_key(self.config, self.fingerprints)
 
 
 class Backbone(NamedTuple):
@@ -175,7 +143,7 @@ class Plan:
             if seed >= self.seeds and not self.entry(wanted):
                 break
             # Variants with one run key share a job, which collects what each of them wants of it.
-            job = self.jobs.setdefault((dataset, wanted.key), wanted)
+            job = self.jobs.setdefault((dataset, run_key(config, fingerprints)), wanted)
             job.readouts.add(readout)
             job.case |= case
             self.cells.append(Cell(study, title, seed, images, readout, job, default))
@@ -195,8 +163,7 @@ class Plan:
         split = {name: value for name, value in (self.settings | variant).items() if name in SPLIT_OPTIONS}
         shuffled = bool(variant.get("shuffled"))
         if (key := repr([source, split, shuffled])) not in self._loaded:
-            data = load_dataset(source, self.data, download=self.download, **split, **self.cut)
-            self._loaded[key] = SplitDataset(data.shuffled() if shuffled else data, source, split, shuffled)
+            self._loaded[key] = SplitDataset(source, {"data": self.data, **split, **self.cut}, shuffled, self.download)
         return self._loaded[key]
 
     def _features(self, dataset: str, variant: Variant, data: Dataset) -> Features:
@@ -231,18 +198,16 @@ class Plan:
             request["n_categories"] = n_classes
         if "features" in variant:
             request |= {"epochs": 0, "graph_on": "backbone"}
-        if self.remote:  # only to plan with: `arguments` passes the device on as it was given
+        if self.remote:  # only to plan with: `settings_of` passes the device on as it was given
             request["device"] = "cpu"
         config = resolve(request, n_images, card=card_defaults(CLUSTER, n_images) if self.remote_gpu else None)
         if "predictions" not in variant:
             readout.check(config)
         return config
 
-    def entry(self, job: Job, only: Readout | None = None) -> Entry | None:
-        """The job's line in the ledger, if that has all that is wanted of it, or else the `only` score asked for."""
+    def entry(self, job: Job) -> Entry | None:
+        """The job's line in the ledger, if that has all that is wanted of it."""
         entry = self.ledgers[job.images.data.name].find(job.config, job.fingerprints)
-        if entry and only:
-            return entry if str(only) in entry["scores"] else None
         if not entry or (job.case and "case" not in entry):
             return None
         return entry if all(str(readout) in entry["scores"] for readout in job.readouts) else None
@@ -264,22 +229,17 @@ class Plan:
     def folder(self, job: Job) -> Path:
         return dataset_folder(self.out, job.config, job.images.data, job.fingerprints)
 
-    def arguments(self, job: Job) -> dict[str, Any]:
-        """For `train_and_score`. Every setting is spelt out, so that another machine's defaults change nothing."""
+    def settings_of(self, job: Job) -> Settings:
+        """Every setting is spelt out, so that another machine's defaults change nothing."""
         machine = {"report": False} | {name: value for name, value in self.settings.items() if name in MACHINE}
-        code = {name: getattr(job.config, name) for name in CODE}
-        data = job.images.data
-        return {
-            "dataset": {"name": data.preset or data.root, "data": self.data, **job.images.split, **self.cut},
-            "shuffled": job.images.shuffled,
-            "settings": run_settings(job.config) | code | machine,
-            "features": job.features,
-            "fingerprints": job.fingerprints,
-            "readouts": sorted(map(tuple, job.readouts)),
-            "case": job.case,
-            "folder": self.folder(job),
-            "ledger": self.ledgers[data.name].file,
-        }
+        return run_settings(job.config) | {name: getattr(job.config, name) for name in CODE} | machine
+
+    def task(self, job: Job) -> Task:
+        data, folder = job.images.data, self.folder(job)
+        unread = replace(job.images, source=data.preset or str(data.root))  # so that no image is sent to its process
+        ledger = self.ledgers[data.name].file
+        work = partial(train_and_score, replace(job, images=unread), self.settings_of(job), folder, ledger)
+        return Task(f"{data.name}-{folder.name}", work, self.bank_bytes(job))
 
     def bank_bytes(self, job: Job) -> int:
         return 0 if job.features else bank_bytes(len(job.images.data), self._backbone(job.config).shape, job.config)

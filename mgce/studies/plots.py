@@ -46,7 +46,7 @@ Tables = dict[str, pd.DataFrame]
 
 @styled
 def plot_study(name: str, tables: Tables, study: Study | None = None) -> Plot:
-    """`tables` are those of `collect` or `load_study`, in their order. Give `study` if it is one of your own.
+    """`tables` are the study's own and then its epochs or concepts. Give `study` if it is one of your own.
 
     If the study's own table holds several data sets, each gets a panel.
     """
@@ -239,6 +239,15 @@ def _sweep_panel(ax: Axes, table: pd.DataFrame, column: str, colour: str) -> lis
     return ["dashed: before training"]  # each split has a floor of its own
 
 
+def _by_epoch(ax: Axes, curves: dict[str, pd.DataFrame], column: str, title: str, unit: str) -> None:
+    """A line for each expert or variant, on the band of its seeds."""
+    for i, (name, rows) in enumerate(curves.items()):
+        colour = EXPERTS.get(name, INK if name == "all three" else CLUSTERS[i % len(CLUSTERS)])
+        _mean_line(ax, rows.epoch, rows[column], colour, marker=MARKERS.get(name, "."), label=name)
+    ax.set(title=title, xlabel="epoch", ylabel=unit)
+    ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+
+
 def plot_dynamics(table: pd.DataFrame, epochs: pd.DataFrame) -> Plot:
     figure, (left, middle, right) = canvas(4.1, 1, 3, width_ratios=[2, 3, 3])
     table, epochs = _percent(table), _percent(epochs)
@@ -247,14 +256,10 @@ def plot_dynamics(table: pd.DataFrame, epochs: pd.DataFrame) -> Plot:
     dots(left, table, "all", INK, 1)
     left.set(title="All, last epoch", xlabel=_one_per_line(ACCURACY, frozen))
     right.axhline(table.n_classes.iloc[0], color=GREY, linestyle=":")
-    for i, (name, rows) in enumerate(epochs.groupby("variant", sort=False)):
-        colour = EXPERTS.get(str(name), INK if name == "all three" else CLUSTERS[i % len(CLUSTERS)])
-        for ax, column in ((middle, "all"), (right, "concepts")):
-            _mean_line(ax, rows.epoch, rows[column], colour, marker=MARKERS.get(str(name), "."), label=name)
-    middle.set(title="All, by epoch", xlabel="epoch", ylabel=ACCURACY)
-    right.set(title="Concepts; dotted: the true K", xlabel="epoch", ylabel="concepts")
-    for axis in (middle.xaxis, right.xaxis, right.yaxis):
-        axis.set_major_locator(MaxNLocator(5, integer=True))
+    curves = {str(name): rows for name, rows in epochs.groupby("variant", sort=False)}
+    _by_epoch(middle, curves, "all", "All, by epoch", ACCURACY)
+    _by_epoch(right, curves, "concepts", "Concepts; dotted: the true K", "concepts")
+    right.yaxis.set_major_locator(MaxNLocator(5, integer=True))
     legend_below(middle)
     return figure
 
@@ -275,18 +280,10 @@ def plot_case_trace(concepts: pd.DataFrame, true_k: int) -> Plot:
     left, right = top.subplots(1, 2)
     states = _percent(concepts.drop_duplicates(["seed", "epoch", "expert"]))
     left.axhline(true_k, color=GREY, linestyle=":", label="true K")
-    for ax, column in ((left, "n_concepts"), (right, "accuracy")):
-        for name, expert in ROLES.items():
-            rows = states[states.expert == expert]
-            _mean_line(ax, rows.epoch, rows[column], EXPERTS[name], marker=MARKERS[name], label=name)
-        ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-    left.set(title="Concepts, all images", xlabel="epoch", ylabel="concepts")
-    right.set(
-        title="Accuracy on the three classes; epoch 0 is before training",
-        xlabel="epoch",
-        ylabel=ACCURACY,
-        ylim=(0, 103),
-    )
+    curves = {name: states[states.expert == expert] for name, expert in ROLES.items()}
+    _by_epoch(left, curves, "n_concepts", "Concepts, all images", "concepts")
+    _by_epoch(right, curves, "accuracy", "Accuracy on the three classes; epoch 0 is before training", ACCURACY)
+    right.set_ylim(0, 103)
     left.yaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
     legend_below(left)
 

@@ -1,7 +1,7 @@
 """From a finished run to a score: the method's own answer, or a baseline's on the same features."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,12 +15,10 @@ from mgce.data.collection import Collection
 from mgce.data.dataset import Dataset
 from mgce.inference import Partition
 from mgce.metrics import clustering_accuracy, count_error
+from mgce.model import MGCE
 from mgce.runs.scores import held_out_scores, scorer
 from mgce.seams.loss import check_predicts
 from mgce.studies.catalogue import Variant
-
-if TYPE_CHECKING:
-    from mgce.model import MGCE
 
 # The readouts that training does not depend on K for: with and without K, they share one run.
 CLUSTERERS = ("kmeans", "semi-kmeans")
@@ -57,7 +55,7 @@ def readout_of(variant: Variant) -> Readout:
 
 
 def read_out(
-    model: "MGCE", data: Dataset, readout: str, known_k: bool, held_out: np.ndarray | None = None
+    model: MGCE, data: Dataset, readout: str, known_k: bool, held_out: np.ndarray | None = None
 ) -> dict[str, Any]:
     """The scores, also of the held-out images. A run that was made from vectors needs those as `held_out`."""
     known, test = model.run_.names["known"], data.test
@@ -94,7 +92,7 @@ def read_out(
 
 
 @torch.no_grad()
-def _classify(model: "MGCE", z: np.ndarray) -> np.ndarray:
+def _classify(model: MGCE, z: np.ndarray) -> np.ndarray:
     """SimGCD: the most likely of the K classes."""
     return model.network_.classify(torch.from_numpy(z).to(model.config.device)).argmax(1).cpu().numpy()
 

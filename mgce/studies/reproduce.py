@@ -1,6 +1,6 @@
 """`mgce reproduce`: run what the studies lack, then write their tables and figures."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from mgce.studies.catalogue import Study
 from mgce.studies.collect import collect
 from mgce.studies.plan import Plan
 from mgce.studies.plots import case_epochs, footer, plot_study
-from mgce.studies.results import figures_folder, load, load_study
+from mgce.studies.results import figures_folder, load
 from mgce.studies.tables import pages
 from mgce.viz.sheets import plot_case_grid
 from mgce.viz.style import Plot, caption
@@ -74,12 +74,10 @@ def reproduce(
     if dry_run:
         return {}
 
-    logs = plan.out / "logs"
-    run = batch.slurm_executor(logs, device, jobs, slurm or {}) if remote else batch.local_executor(logs, device, jobs)
+    how: dict[str, Any] = {"logs": plan.out / "logs", "device": device, "jobs": jobs}
+    run = partial(batch.run_on_slurm, **how, options=slurm or {}) if remote else partial(batch.run_locally, **how)
     failures: list[str] = []
-    tables = {}
-    for study in run_studies(plan, run, failures):
-        tables[study] = write_study(plan, study, note, bare)
+    tables = {study: write_study(plan, study, note, bare) for study in run_studies(plan, run, failures)}
     if notebooks:
         _run_notebooks(plan)
     if failures:
@@ -91,23 +89,20 @@ def _listed(names: Names) -> Sequence[str | Path]:
     return [names] if isinstance(names, str | Path) else names
 
 
-def run_studies(plan: Plan, executor: batch.Executor, failures: list[str]) -> Iterator[str]:
+def run_studies(plan: Plan, run: Callable[[list[batch.Task]], batch.Outcomes], failures: list[str]) -> Iterator[str]:
     """Run the jobs that are left, and yield each study as soon as its runs have ended. `failures` grows."""
-    waiting = {f"{job.images.data.name}-{plan.folder(job).name}": job for job in plan.left()}
-    tasks = [batch.Task(name, plan.arguments(job), plan.bank_bytes(job)) for name, job in waiting.items()]
+    waiting = {plan.task(job): job for job in plan.left()}
     busy = plan.studies_of(waiting.values())
     yield from (study for study in plan.studies if study not in busy)
-    for task, problem in executor(tasks) if tasks else ():
-        job = waiting.pop(task.name)
+    for task, problem in run(list(waiting)) if waiting else ():
+        job = waiting.pop(task)
         plan.ledgers[job.images.data.name].read()
         if not (problem or plan.entry(job)):
             problem = "its images, its weights or its code changed while the batch ran"
         if problem:
             failures.append(f"{job.images.data.name}, seed {job.config.seed}, {job.title}: {problem}")
             say(f"FAILED {failures[-1]}", True)
-        still_busy = plan.studies_of(waiting.values())
-        yield from sorted(busy - still_busy)
-        busy = still_busy
+        yield from sorted(plan.studies_of([job]) - plan.studies_of(waiting.values()))
 
 
 def write_study(plan: Plan, name: str, note: str = "", bare: bool = False) -> pd.DataFrame:
@@ -135,8 +130,10 @@ def draw_study(name: str, study: Study, out: Path, laptop: bool = False, bare: b
     folder, tables = figures_folder(out, laptop), load(name, out, laptop)
     table = pd.concat(tables.values(), ignore_index=True)
     if study.variants:  # else it only counts or quotes, which a table does best
+        parts = {part: load(part, out, laptop) for part in (name, f"{name}-epochs", f"{name}-concepts")}
         for dataset in tables:
-            plot_study(name, load_study(name, dataset, out, laptop), study).save(folder / dataset / name, bare)
+            own = {part: found[dataset] for part, found in parts.items() if dataset in found}
+            plot_study(name, own, study).save(folder / dataset / name, bare)
         if len(tables) > 1 and study.plot != "case":
             plot_study(name, {name: table}, study).save(folder / name, bare)
     for suffix, text in pages(study, table).items():
@@ -151,13 +148,13 @@ def _run_notebooks(plan: Plan) -> None:
     for dataset, images in plan.datasets.items():
         folder = plan.out / dataset / "notebooks"
         folder.mkdir(parents=True, exist_ok=True)
-        parameters = dict.fromkeys(("07", "08"), batch | {"dataset": images.data.preset or images.data.root})
+        source = {"dataset": images.data.preset or images.data.root}
+        parameters = dict.fromkeys(("07", "08"), source | batch)
         if job := plan.case_run(dataset):
-            run = plan.arguments(job)
+            settings = plan.settings_of(job)
             if plan.remote:  # the notebook runs here, where there may be no GPU
-                run["settings"].pop("device", None)
-            run["dataset"]["dataset"] = run["dataset"].pop("name")  # as the notebook calls it
-            parameters["06"] = run["dataset"] | {"out": plan.out, "settings": run["settings"]}
+                settings.pop("device", None)
+            parameters["06"] = source | job.images.options | {"out": plan.out, "settings": settings}
         for number, own in parameters.items():
             execute.execute(course[number], folder / course[number].name, own, verbose=True)
 

@@ -35,14 +35,6 @@ def _read(file: Path) -> pd.DataFrame:
     return table.assign(**{name: table[name].fillna("").map(unguard) for name in text if name in table})
 
 
-def load_study(
-    study: str, dataset: str, results: str | Path | None = None, laptop: bool = False
-) -> dict[str, pd.DataFrame]:
-    """All of a study's tables, or nothing if it was not run on this data set."""
-    found = {name: load(name, results, laptop) for name in (study, f"{study}-epochs", f"{study}-concepts")}
-    return {name: tables[dataset] for name, tables in found.items() if dataset in tables}
-
-
 def quoted(study: str) -> pd.DataFrame:
     """The paper's own numbers for one of our studies."""
     table = _read(Path(__file__).with_name("quoted.csv"))

@@ -26,10 +26,10 @@ def hub(monkeypatch):
 def run(tiny, tmp_path, monkeypatch):
     """reproduce(), in this process and without saving pictures. `run.done` lists the tasks that it ran."""
 
-    def here(tasks):
+    def here(tasks, **_):
         for task in tasks:
             go.done.append(task)
-            yield task, task({})
+            yield task, task()
 
     def go(study, dataset="fashion", **options):
         go.done = []
@@ -38,7 +38,7 @@ def run(tiny, tmp_path, monkeypatch):
         name = "mine" if isinstance(study, Study) else study
         return reproduce(name, dataset, **{"out": tmp_path, "per_class": 10} | tiny | options)[name]
 
-    monkeypatch.setattr(batch, "local_executor", lambda *_: here)
+    monkeypatch.setattr(batch, "run_locally", here)
     monkeypatch.setattr(Plot, "save", lambda _, stem, bare=False: Path(f"{stem}.png").touch())
     return go
 

@@ -8,17 +8,18 @@ import subprocess
 import sys
 import threading
 import time
+from functools import partial
 
 import pytest
 
 from mgce.machine.progress import bar
 from mgce.studies import batch
-from mgce.studies.batch import Task, asks_for_gpu, doing, local_executor, local_slots, slurm_executor
+from mgce.studies.batch import Task, asks_for_gpu, doing, local_slots, run_locally, run_on_slurm
 
 
 def scripted(tmp_path, *names):
     class Scripted(Task):  # local, so that it is pickled whole
-        def __call__(self, environment):
+        def __call__(self):
             print("said", self.name, flush=True)
             if self.name == "killed":
                 os._exit(9)
@@ -30,14 +31,14 @@ def scripted(tmp_path, *names):
                 while True:
                     (tmp_path / self.name).write_text(str(time.time()))
                     time.sleep(0.02)
-            return {"fails": "a problem", "shares": environment["OMP_NUM_THREADS"]}.get(self.name)
+            return {"fails": "a problem", "shares": os.environ.get("OMP_NUM_THREADS")}.get(self.name)
 
-    return [Scripted(name, {}) for name in names]
+    return [Scripted(name, print) for name in names]
 
 
 def test_a_local_batch_goes_past_a_killed_task(tmp_path, monkeypatch):
     monkeypatch.setattr(batch.loky, "cpu_count", lambda: 6)
-    outcomes = local_executor(tmp_path / "logs", "cpu", 2)(scripted(tmp_path, "killed", "fails", "exits", "shares"))
+    outcomes = run_locally(scripted(tmp_path, "killed", "fails", "exits", "shares"), tmp_path / "logs", "cpu", 2)
     problems = {task.name: problem for task, problem in outcomes}
     assert str(tmp_path / "logs/killed.log") in problems.pop("killed")
     assert "ended early" in problems.pop("exits")
@@ -45,13 +46,21 @@ def test_a_local_batch_goes_past_a_killed_task(tmp_path, monkeypatch):
     assert (tmp_path / "logs/killed.log").read_text() == "said killed\n"
 
 
-def test_a_task_sets_its_threads_before_any_library_has_counted_them():
-    script = "import sys, mgce.studies.batch; assert not {'numpy', 'torch'} & set(sys.modules)"
-    subprocess.run([sys.executable, "-c", script], check=True)
+def test_a_task_has_its_threads_before_it_brings_in_any_library(tmp_path, monkeypatch):
+    class Library:
+        def __reduce__(self):  # it reads the environment as it arrives, as an import does
+            return os.getenv, ("OMP_NUM_THREADS",)
+
+    def work(threads):
+        raise ValueError(threads)
+
+    monkeypatch.setattr(batch.loky, "cpu_count", lambda: 6)
+    ((_, problem),) = run_locally([Task("run", partial(work, Library()))], tmp_path, "cpu", 2)
+    assert problem.endswith("ValueError: 3")
 
 
 def test_an_interrupted_batch_ends_its_tasks(tmp_path):
-    outcomes = local_executor(tmp_path, "cpu", 2)(scripted(tmp_path, "endless", "works"))
+    outcomes = run_locally(scripted(tmp_path, "endless", "works"), tmp_path, "cpu", 2)
     assert next(outcomes)[1] is None
     while not (tmp_path / "endless").exists():
         time.sleep(0.05)
@@ -87,16 +96,17 @@ def submit(tmp_path, monkeypatch):
 
     def submit(tasks, options, device="cuda"):
         with pytest.raises(OSError, match=r"Slurm refused the batch .*no such partition"):
-            list(slurm_executor(tmp_path / "logs", device, None, options)(tasks))
+            list(run_on_slurm(tasks, tmp_path / "logs", device, None, options))
         return (tmp_path / "script").read_text().splitlines()
 
     return submit
 
 
 def test_srun_is_given_the_cores(submit):
-    lines = submit([Task("run", {})], {"cpus-per-task": "5"})
+    lines = submit([Task("run", print)], {"cpus-per-task": "5"})
     assert {"#SBATCH --cpus-per-task=5", "#SBATCH --gpus-per-node=1", "#SBATCH --time=12:00:00"} <= set(lines)
     assert "--cpus-per-task=5" in next(line for line in lines if line.startswith("srun")).split()
+    assert {"export OMP_NUM_THREADS=5", "export LOKY_MAX_CPU_COUNT=5"} <= set(lines)
 
 
 def run_the_job(logs, **environment):
@@ -166,7 +176,7 @@ def test_what_the_runs_are_doing_is_read_from_their_logs(tmp_path):
 
 def test_a_batch_shows_it_while_they_run(tmp_path, monkeypatch):
     class Filling(Task):
-        def __call__(self, environment):
+        def __call__(self):
             print("bank:  12%|#  | 12/100 [00:10<01:13, 1.2view/s]", flush=True)
             while not (tmp_path / "seen").exists():
                 time.sleep(0.02)
@@ -183,7 +193,7 @@ def test_a_batch_shows_it_while_they_run(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "stderr", Terminal())
     give_up = threading.Timer(60, (tmp_path / "seen").touch)
     give_up.start()
-    assert [problem for _, problem in local_executor(tmp_path, "cpu", 1)([Filling("run", {})])] == [None]
+    assert [problem for _, problem in run_locally([Filling("run", print)], tmp_path, "cpu", 1)] == [None]
     give_up.cancel()
     assert "1 bank 12% (01:13 left)" in sys.stderr.getvalue() and "| 1/1" in sys.stderr.getvalue()
 
@@ -192,7 +202,7 @@ def test_slurm_without_submitit_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setattr(shutil, "which", lambda name: name)
     monkeypatch.setattr(batch, "find_spec", lambda _: None)
     with pytest.raises(OSError, match="pip install submitit"):
-        slurm_executor(tmp_path, "cpu", None, {})
+        list(run_on_slurm([], tmp_path, "cpu", None, {}))
 
 
 @pytest.mark.parametrize(
@@ -204,7 +214,7 @@ def test_slurm_without_submitit_says_what_to_install(tmp_path, monkeypatch):
     ],
 )
 def test_a_default_gives_way_only_to_an_option_that_replaces_it(submit, options, kept, dropped):
-    lines = submit([Task("run", {})], options)
+    lines = submit([Task("run", print)], options)
     given = {line.removeprefix("#SBATCH --").partition("=")[0] for line in lines}
     assert kept <= given
     assert not dropped & given

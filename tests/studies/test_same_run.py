@@ -14,7 +14,6 @@ from mgce.config import DEFAULTS, Config
 from mgce.data.split_file import split_table
 from mgce.runs.key import MACHINE, key_of, run_settings
 from mgce.studies.plan import Plan
-from mgce.studies.work import train_and_score
 
 pytestmark = [pytest.mark.usefixtures("no_figures"), pytest.mark.filterwarnings("ignore::UserWarning")]
 SETTINGS = {"lr": 0.02, "threshold": 0.995, "k": 6, "epochs": 2, "crop": "whole", "alpha": 1, "min_size": 9, "lam": 0.9}
@@ -106,6 +105,6 @@ def test_two_equal_batches_at_once_share_their_run(tiny, colours, tmp_path):
     plan = Plan(["case-study"], [colours], None, tmp_path, **tiny | {"epochs": 0})
     (job,) = plan.left()
     with ThreadPoolExecutor(2) as pool:
-        list(pool.map(lambda _: train_and_score(**plan.arguments(job)), range(2)))
+        assert list(pool.map(lambda _: plan.task(job)(), range(2))) == [None, None]
     plan.ledgers["colours"].read()
     assert not plan.left()

@@ -1,6 +1,7 @@
 """Plans, batches and their tables, with the tiny backbone on a few images."""
 
 import json
+import pickle
 import shutil
 import subprocess
 import sys
@@ -29,6 +30,11 @@ def test_a_config_that_studies_share_is_one_run(tmp_path):
     assert (len(shared.cells), len(shared.jobs)) == (2 * (5 + 4 + 5), 2 * (5 + 3 + 4))
     assert shared.describe().endswith("24 are left, with 144 epochs to train")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_task_carries_no_images(tmp_path):
+    batch = plan(["case-study"], tmp_path)
+    assert max(len(pickle.dumps(batch.task(job))) for job in batch.left()) < 10_000
 
 
 def test_quick_paper_means_the_same_runs_whatever_the_devices_defaults(tmp_path):
