@@ -44,10 +44,10 @@ def edit(file, old, new):
 def test_one_command_puts_a_loss_beside_the_baselines_and_an_edit_trains_it_again(desk, flags, monkeypatch):
     ran = []
 
-    def here(tasks):
+    def here(tasks, **_):
         for task in tasks:
             ran.append(task)
-            yield task, task({})
+            yield task, task()
 
     def reproduce():
         ran.clear()
@@ -56,7 +56,7 @@ def test_one_command_puts_a_loss_beside_the_baselines_and_an_edit_trains_it_agai
         table = pd.read_csv(desk / "results/figures/photos/mine.csv", index_col="variant")
         return table, pd.read_csv(desk / "results/photos" / table.run["Mine, K unknown"] / "history.csv")
 
-    monkeypatch.setattr(batch, "local_executor", lambda *_: here)
+    monkeypatch.setattr(batch, "run_locally", here)
     before, history = reproduce()
     assert list(before.index) == [*BASELINES, "MGCE, K unknown", "Mine, K unknown"]
     # Two steps cannot train SimGCD's classifier, and two known colours cannot guide GCD's search for K.
@@ -76,7 +76,7 @@ def test_one_command_puts_a_loss_beside_the_baselines_and_an_edit_trains_it_agai
 def test_a_short_file_trains_two_blocks_and_its_head_is_scored_on_held_out_images_beside_the_rivals(
     desk, flags, monkeypatch
 ):
-    monkeypatch.setattr(batch, "local_executor", lambda *_: lambda tasks: ((task, task({})) for task in tasks))
+    monkeypatch.setattr(batch, "run_locally", lambda tasks, **_: ((task, task()) for task in tasks))
     (desk / "head.py").write_text(HEAD.replace("BASELINES | RIVALS", "RIVALS"), encoding="utf-8")
     command = ["reproduce", "head.py", "--datasets", "photos", "--test-share", "0.25", "--out", "results", *flags]
     assert main([*command, "--seeds", "1", "--epochs", "8", "--lr", "0.05"]) == 0
@@ -115,7 +115,7 @@ def test_the_six_questions_of_the_analysis_page(desk, tiny, flags, monkeypatch):
     """Its code and commands in their order, with the tiny backbone as the default. TensorBoard is no dependency."""
     saved, names = set(), {}
     monkeypatch.setattr(mgce, "MGCE", partial(MGCE, **tiny), raising=False)
-    monkeypatch.setattr(batch, "local_executor", lambda *_: lambda tasks: ((task, task({})) for task in tasks))
+    monkeypatch.setattr(batch, "run_locally", lambda tasks, **_: ((task, task()) for task in tasks))
     monkeypatch.setattr(Plot, "save", lambda _, stem, *__, **___: saved.add(Path(stem).as_posix()))
     for kind, text in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/analysis.md").read_text(encoding="utf-8"), re.S):
         if kind == "csv":

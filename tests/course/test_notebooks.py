@@ -19,7 +19,6 @@ from mgce.data.split_options import SPLIT_OPTIONS
 from mgce.studies import batch
 from mgce.studies.execute import notebooks, parameter_names
 from mgce.studies.results import figures_folder
-from mgce.studies.work import train_and_score
 from mgce.viz.style import Plot
 
 SHARED = {"dataset", "data", "backbone", "image_size", "epochs", "seed", "out", "per_class", *SPLIT_OPTIONS}
@@ -113,12 +112,12 @@ def test_a_notebook_takes_a_folder_and_a_split(number, small, own_folder):
 
 
 def test_notebook_8_is_a_batch_that_resumes_and_ends_in_one_table(small, own_folder, tmp_path, monkeypatch, notes):
-    def in_this_process(tasks):
+    def in_this_process(tasks, **_):
         trained.extend(tasks)
-        return ((task, train_and_score(**task.arguments)) for task in tasks)
+        return ((task, task.work()) for task in tasks)
 
     trained = []
-    monkeypatch.setattr(batch, "local_executor", lambda *_: in_this_process)
+    monkeypatch.setattr(batch, "run_locally", in_this_process)
     monkeypatch.chdir(tmp_path)
     shutil.copytree(own_folder, "7")  # papermill makes numbers of such names, and leaves "false" as text
     given = small | {"results": 2024, "train": True, "laptop": "false", "studies": "splits, case-study"}
