@@ -293,6 +293,7 @@ STUDIES = {
     "leaks": _with_and_without(
         "A check for leaks", _FILES, {"shuffled": {"shuffled": True}, "as listed": {}}, "gain from the images' order"
     ),
+    "boxes": Study("The same birds, cut to their boxes and uncut", None, {"MGCE, K given": K | {"k": 14}}),
     "recluster": Study(
         "How often the experts cluster",
         None,
