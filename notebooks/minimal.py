@@ -2,6 +2,7 @@
 
     python notebooks/minimal.py
 
+The loop is in mgce/train.py, the losses are summed in mgce/step.py, and docs/method.md explains the terms.
 Only the images come from outside the method. Shapes: N images, V views of each, T tokens, D channels.
 """
 
@@ -31,7 +32,7 @@ class Views:
 
     def __init__(self, images: list, trunk: Trunk, config: Config) -> None:
         self.n_views = config.views
-        views = list(range(config.views))
+        views = list(range(config.views))  # view 0 is the centre crop, and the image's digest seeds the others
         crops = [read_views(image, digest(image), views, config.image_size, mirror=config.mirror) for image in images]
         pixels = torch.from_numpy(np.concatenate(crops)).to(config.device)  # a row for each of the N V crops
         with mixed_precision(config.device, config.precision):
@@ -42,6 +43,7 @@ class Views:
         return len(self.cls) // self.n_views
 
     def stream(self, requests: Iterable[Request]) -> Iterator[Tokens]:
+        """For each request, which names some images and a view of each, the tokens of those crops."""
         for images, views in requests:
             rows = torch.tensor(images * self.n_views + views, device=self.cls.device)
             yield Tokens(self.tokens, rows, self.cls[rows])
@@ -54,9 +56,9 @@ def mgce(images: list, y: np.ndarray, config: Config) -> Iterator[np.ndarray]:
     network = Network(vit, int(y.max()) + 1, config).to(config.device)
 
     # Algorithm 1 chooses k, the number of an image's neighbours, on the frozen features.
-    frozen, _ = embed(network, views, config)
+    frozen, _projections = embed(network, views, config)
     neighbours = experts.neighbourhoods(frozen, experts.neighbours_to_search(y, config), config).table
-    k, _ = experts.algorithm_1(neighbours, y, config)
+    k, _scores = experts.algorithm_1(neighbours, y, config)
 
     # Algorithm 2: three experts find concepts, the network learns from them, and again.
     find_concepts = partial(experts.find_concepts, y=y, k=k, config=config)
@@ -68,7 +70,7 @@ if __name__ == "__main__":
     data = load_dataset("demo")
     hidden = ~data.labelled
     y = np.full(len(data), -1)
-    y[data.labelled] = np.unique(data.y[data.labelled], return_inverse=True)[1]
+    y[data.labelled] = np.unique(data.y[data.labelled], return_inverse=True)[1]  # the known classes, from 0
     for epoch, categories in enumerate(mgce(data.images, y, resolve({"preset": "demo"}))):
         scores = clustering_accuracy(data.truth[hidden], categories[hidden], data.is_old[hidden])
-        print(f"epoch {epoch}: All {scores.all:.1%}, Old {scores.old:.1%}, New {scores.new:.1%}", flush=True)
+        print(f"epoch {epoch}: {scores.all:.1%} right; {scores.old:.1%} in known classes, {scores.new:.1%} in new ones")
