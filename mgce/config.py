@@ -230,7 +230,7 @@ class Config:
     weight_decay: NonNegative = 5e-5
     """SGD's weight decay, except on biases and norms."""
     max_gradient: NonNegative = 0.0
-    """Clip a ViT's gradients to this share of their weights' norm (0.05 on a timm NAME or a FILE). 0 is off."""
+    """Clip a ViT's gradients to this share of their weights' norm (0.05 with blocks, a timm NAME or a FILE). 0 is off."""
     hidden_dim: Count = 2048
     """Width of the heads' hidden layers."""
 
@@ -350,7 +350,7 @@ def layered(request: Settings, card: Settings | None = None, n_images: int | Non
     if settings["whiten"]:  # whitened features are centred, so unrelated images have a cosine of 0
         settings["threshold"] = 0.0
     model = re.sub(TIMM_PREFIX, "", str(settings["backbone"])).partition("=")[0]
-    if model not in NAMED_BACKBONES:  # the published rate would wreck a ViT whose weights are small
+    if model not in NAMED_BACKBONES or settings["blocks"] != 1:  # the published rate would wreck other weights
         settings["max_gradient"] = 0.05
     if settings["device"] == "cpu":
         settings["mps"] = False
@@ -380,7 +380,8 @@ def resolve(request: Settings, n_images: int | None = None, card: Settings | Non
 
 def revise(settings: Settings, changes: Settings) -> Settings:
     """`settings` with `changes`. Another recipe or preset brings its values in place of those that the old one gave."""
-    deciding = {name: settings[name] for name in settings.keys() & {"recipe", "preset", "clusterer", "backbone"}}
+    names = settings.keys() & {"recipe", "preset", "clusterer", "backbone", "blocks"}
+    deciding = {name: settings[name] for name in names}
     if "whiten" in settings and settings["whiten"] != layered(deciding)["whiten"]:
         deciding["whiten"] = settings["whiten"]  # it was chosen, and δ followed it
     before, after = layered(deciding), layered(deciding | changes)
