@@ -230,7 +230,7 @@ class Config:
     weight_decay: NonNegative = 5e-5
     """SGD's weight decay, except on biases and norms."""
     max_gradient: NonNegative = 0.0
-    """Clip a ViT's gradients to this share of their weights' norm (0.05 with blocks, a timm NAME or a FILE). 0 is off."""
+    """Clip gradients to this share of the weights' norm (0.05 for several blocks, a timm NAME or a FILE). 0 is off."""
     hidden_dim: Count = 2048
     """Width of the heads' hidden layers."""
 

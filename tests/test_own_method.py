@@ -82,6 +82,7 @@ def test_a_short_file_trains_two_blocks_and_its_head_is_scored_on_held_out_image
     assert main([*command, "--seeds", "1", "--epochs", "8", "--lr", "0.05"]) == 0
     table = pd.read_csv(desk / "results/figures/photos/head.csv", index_col="variant")
     assert list(table.index) == [*(name for name in RIVALS if "K given" in name), "Head, K given"]
+    assert list(table.readout) == ["clusterer", "own", "clusterer", "own"]  # the caption must not say Infomap
     assert table.test_all.notna().all()
     assert table.test_all["Head, K given"] > 0.5  # one cluster would score 0.2
     assert MGCE.load(desk / "results/photos" / table.run["Head, K given"]).config_.blocks == 2

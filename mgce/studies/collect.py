@@ -72,7 +72,8 @@ def _measured(cell: Cell, job: Job, entry: Entry) -> dict[str, Any]:
         if cell.readout.name == "infomap":
             how = ", ".join(filter(None, [how, f"{setting['recipe']} recipe", f"k={entry['k']}", setting["settings"]]))
         return scores | run | {"source": f"the features in {Path(job.features.file).name}, clustered by {how}"}
-    return scores | {"k": entry["k"], "readout": cell.readout.name} | setting | run
+    readout = "clusterer" if job.config.clusterer and cell.readout.name == "infomap" else cell.readout.name
+    return scores | {"k": entry["k"], "readout": readout} | setting | run
 
 
 def frameworks() -> pd.DataFrame:

@@ -103,3 +103,10 @@ def test_another_backbone_brings_its_default_to_a_config():
     assert revise(as_settings(Config()), {"backbone": OTHER})["max_gradient"] == 0.05
     assert revise(as_settings(Config(backbone=OTHER)), {"backbone": "dino-b16"})["max_gradient"] == 0
     assert revise(as_settings(Config(max_gradient=0.2)), {"backbone": OTHER})["max_gradient"] == 0.2
+
+
+def test_several_blocks_of_a_named_backbone_are_clipped_too():
+    assert [Config(blocks=n).max_gradient for n in (1, 2, 3)] == [0, 0.05, 0.05]
+    assert Config(blocks=2, max_gradient=0).max_gradient == 0
+    assert revise(as_settings(Config()), {"blocks": 2})["max_gradient"] == 0.05
+    assert revise(as_settings(Config(blocks=2)), {"blocks": 1})["max_gradient"] == 0
