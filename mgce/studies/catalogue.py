@@ -136,11 +136,11 @@ def _against(given: str, *rivals: str) -> dict[str, tuple[str, str]]:
     return {f"With {given}, does MGCE beat {rival}?": (f"MGCE, {given}", f"{rival}, {given}") for rival in rivals}
 
 
-def _with_and_without(title: str, methods: tuple[str, ...], two_ways: dict[str, Variant], gain: str) -> Study:
-    """Each method, with K given, in two ways. The question is whether the second is the better."""
-    first, second = two_ways
-    variants = {f"{x}, {way}": _MAIN[f"{x}, K given"] | more for x in methods for way, more in two_ways.items()}
-    questions = {f"Does {x} {gain}?": (f"{x}, {second}", f"{x}, {first}") for x in methods}
+def _with_and_without(title: str, methods: tuple[str, ...], ways: dict[str, Variant], gain: str) -> Study:
+    """Each method, with K given, in several ways. The question is whether the last is better than the first."""
+    first, *_, last = ways
+    variants = {f"{x}, {way}": _MAIN[f"{x}, K given"] | more for x in methods for way, more in ways.items()}
+    questions = {f"Does {x} {gain}?": (f"{x}, {last}", f"{x}, {first}") for x in methods}
     return Study(title, None, variants, questions=questions)
 
 
@@ -288,7 +288,10 @@ STUDIES = {
         "gain from a warm-up",
     ),
     "blocks": _with_and_without(
-        "One block trains, or two", ("SelEx", "MGCE"), {"1 block": {}, "2 blocks": {"blocks": 2}}, "gain from a second"
+        "One block trains, or two",
+        ("SelEx", "MGCE"),
+        {"1 block": {}, "1 block, clipped": {"max_gradient": 0.05}, "2 blocks": {"blocks": 2}},  # two are clipped
+        "gain from a second block",
     ),
     "leaks": _with_and_without(
         "A check for leaks", _FILES, {"shuffled": {"shuffled": True}, "as listed": {}}, "gain from the images' order"
