@@ -18,7 +18,7 @@ from mgce.studies.catalogue import about
 from mgce.studies.markup import as_markdown, markdown_text
 from mgce.studies.plots import plot_study
 from mgce.studies.reproduce import reproduce
-from mgce.studies.results import PAPERS_SETTING, figures_folder, load, quoted_beside
+from mgce.studies.results import PAPERS_SETTING, figures_folder, joined, load, quoted_beside
 from mgce.studies.tables import beside, in_sections, pages, setting_lines, summary
 from mgce.studies.verdicts import answers
 from mgce.viz.style import Plot, canvas
@@ -54,7 +54,7 @@ class Evidence:
     def table(self, name: str) -> pd.DataFrame:
         """Empty if there are no results."""
         found = [rows for own, rows in load(name, self.results, self.laptop).items() if self.dataset in (None, own)]
-        return pd.concat(found, ignore_index=True) if found else pd.DataFrame()
+        return joined(found) if found else pd.DataFrame()
 
     def figure(self, study: str) -> Plot:
         tables = {name: self.table(name) for name in (study, f"{study}-epochs", f"{study}-concepts")}

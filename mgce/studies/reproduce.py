@@ -17,7 +17,7 @@ from mgce.studies.catalogue import Study
 from mgce.studies.collect import collect
 from mgce.studies.plan import Plan
 from mgce.studies.plots import case_epochs, footer, plot_study
-from mgce.studies.results import figures_folder, load
+from mgce.studies.results import figures_folder, joined, load
 from mgce.studies.tables import pages
 from mgce.viz.sheets import plot_case_grid
 from mgce.viz.style import Plot, caption
@@ -128,7 +128,7 @@ def write_study(plan: Plan, name: str, note: str = "", bare: bool = False) -> pd
 def draw_study(name: str, study: Study, out: Path, laptop: bool = False, bare: bool = False) -> None:
     """The figures and the page, from the CSV file of every data set under `out`, also one that another command ran."""
     folder, tables = figures_folder(out, laptop), load(name, out, laptop)
-    table = pd.concat(tables.values(), ignore_index=True)
+    table = joined(tables.values())
     if study.variants:  # else it only counts or quotes, which a table does best
         parts = {part: load(part, out, laptop) for part in (name, f"{name}-epochs", f"{name}-concepts")}
         for dataset in tables:

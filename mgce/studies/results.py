@@ -1,6 +1,6 @@
 """Reading the studies' tables back: a batch's, those that come with mgce, and the paper's own."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from glob import escape
 from pathlib import Path
 
@@ -26,6 +26,16 @@ def load(name: str, results: str | Path | None = None, laptop: bool = False) -> 
     """A table, for each data set that has it."""
     files = sorted(figures_folder(results, laptop).glob(f"*/{escape(name)}.csv"))
     return {file.parent.name: _read(file) for file in files}
+
+
+def joined(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    """The data sets' tables as one. A variant that the first lacks keeps the place that it has in the fullest."""
+    table = pd.concat(tables, ignore_index=True)
+    if "variant" not in table or table.dataset.nunique() == 1:
+        return table
+    fullest = table[table.dataset == table.groupby("dataset", sort=False).variant.nunique().idxmax()]
+    order = pd.Index(pd.concat([fullest, table]).variant.unique())
+    return table.iloc[order.get_indexer(table.variant).argsort(kind="stable")].reset_index(drop=True)
 
 
 def _read(file: Path) -> pd.DataFrame:

@@ -7,6 +7,7 @@ from mgce.studies.case import case_table, is_apart
 from mgce.studies.catalogue import Study
 from mgce.studies.markup import as_latex, as_markdown
 from mgce.studies.plots import plot_study
+from mgce.studies.results import joined
 from mgce.studies.tables import TUNED, cells_of, pages, summary
 from mgce.studies.verdicts import answers, mean_gap, verdict
 
@@ -151,3 +152,9 @@ def test_a_floor_far_below_the_scores_is_written_and_not_drawn():
 def test_classes_are_apart_if_most_of_each_lies_in_a_concept_of_its_own(third, apart):
     counts = [[[0, 5]], [[1, 4], [0, 1]], third]  # per class, pairs of a concept and its images
     assert is_apart(case_table({"classes": list("abc"), "states": [[0, 0, 4, 0.5, counts]]})) == apart
+
+
+def test_a_row_that_the_first_data_set_lacks_keeps_its_place():
+    rows = {"cars": ["Frozen", "MGCE"], "cub": ["Frozen", "CMS", "MGCE"]}
+    table = joined(pd.DataFrame({"dataset": name, "variant": variants}) for name, variants in rows.items())
+    assert (list(table.variant.unique()), list(table.dataset.unique())) == (rows["cub"], ["cars", "cub"])
