@@ -32,7 +32,7 @@ def collect(plan: Plan, study: str, dataset: str, note: str = "") -> dict[str, p
             rows.append(_row(cell, cell.scores, note))
         elif cell.job and (entry := plan.entry(replace(cell.job, readouts={cell.readout}, case=False))):
             rows.append(_row(cell, _measured(cell, cell.job, entry), note))
-            curves.append(pd.DataFrame(_whose(cell) | {"epoch": range(len(entry["curve"]["all"]))} | entry["curve"]))
+            curves.append(_curve(cell, entry))
             if plot == "case" and cell.job.case and "case" in entry:
                 case.append(case_table(entry["case"], dataset=dataset, seed=cell.seed))
     if not rows or (plot == "case" and not case):
@@ -74,6 +74,11 @@ def _measured(cell: Cell, job: Job, entry: Entry) -> dict[str, Any]:
         return scores | run | {"source": f"the features in {Path(job.features.file).name}, clustered by {how}"}
     readout = "clusterer" if job.config.clusterer and cell.readout.name == "infomap" else cell.readout.name
     return scores | {"k": entry["k"], "readout": readout} | setting | run
+
+
+def _curve(cell: Cell, entry: Entry) -> pd.DataFrame:
+    """Accuracy and the first expert's concepts, from the frozen features on."""
+    return pd.DataFrame(_whose(cell) | {"epoch": range(len(entry["curve"]["all"]))} | entry["curve"])
 
 
 def frameworks() -> pd.DataFrame:

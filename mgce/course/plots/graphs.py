@@ -188,6 +188,12 @@ def code_length(graph: Graph, modules: np.ndarray) -> float:
     return float(bits(enter) + sum(bits(np.append(visits[modules == m], leave[m])) for m in range(n_modules)))
 
 
+def concept_names(data: Dataset, concepts: np.ndarray) -> dict[int, str]:
+    """Each concept by its commonest true class. For reading a plot only."""
+    ids, names = np.unique(concepts[concepts >= 0]), short_names(data.classes, 20)
+    return {c: names[data.classes[np.bincount(data.truth[concepts == c]).argmax()]] for c in ids}
+
+
 @styled
 def plot_flow(data: Dataset, concepts: np.ndarray, ks: list[int]) -> Plot:
     """Images flow from the coarse expert's concepts to the base's, to the fine's. concepts [3, N]"""
@@ -195,14 +201,14 @@ def plot_flow(data: Dataset, concepts: np.ndarray, ks: list[int]) -> Plot:
     # Every column is ordered as its images lie in the one before, which keeps crossings few.
     place = table.coarse.where(table.coarse >= 0, len(table))
     figure, ax = canvas(5.4)
-    tops, short = {}, short_names(data.classes, 20)
+    tops = {}
     for x, (name, r) in enumerate(ROLES.items()):
         sizes = table[name].value_counts()[place.groupby(table[name]).mean().sort_values().index]
         gap = 0.25 * len(table) / max(len(sizes) - 1, 1)
         tops[name] = (sizes + gap).cumsum() - sizes - gap
         place = table[name].map(tops[name])
-        shares = pd.crosstab(concepts[r], data.truth, normalize="index")  # a concept goes by its commonest class
-        names = {c: f"{short[data.classes[own.idxmax()]]} {own.max():.0%}" for c, own in shares.iterrows()}
+        purity = pd.crosstab(concepts[r], data.truth, normalize="index").max(axis=1)
+        names = {c: f"{text} {purity[c]:.0%}" for c, text in concept_names(data, concepts[r]).items()}
         names[-1] = "outliers"
         ax.vlines([x] * len(sizes), tops[name], tops[name] + sizes, color=EXPERTS[name], linewidth=9, zorder=3)
         for c in sizes.index[sizes >= 0.015 * len(table)]:
