@@ -94,7 +94,8 @@ def _images(table: pd.DataFrame) -> str:
     for name, rows in table.groupby(table.dataset.fillna(""), sort=False):
         counts = _each(rows, "n_images", "{} images") + _each(rows, "n_classes", ", {} classes")
         if "split" in rows and rows.split.fillna("").nunique() > 1:
-            counts += "; several splits"
+            unshuffled = rows.split.fillna("").str.removesuffix("shuffled").str.removesuffix(", ")
+            counts += "; several splits" if unshuffled.nunique() > 1 else "; one split, in two orders"
         else:
             counts += _each(rows, "split", "; own split: {}")
         described.append(f"{name} ({counts})" if name else counts)

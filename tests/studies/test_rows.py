@@ -101,7 +101,9 @@ def test_shuffled_is_the_same_split_in_another_order(run, tmp_path):
     assert listed.path.tolist() != shuffled.path.tolist()
     assert set(listed.path[listed.status == "labelled"]) == set(shuffled.path[shuffled.status == "labelled"])
     assert set(listed.path) == set(shuffled.path)
-    assert "shuffled: split=shuffled" in (tmp_path / "figures/mine.md").read_text("utf-8")
+    page = (tmp_path / "figures/mine.md").read_text("utf-8")
+    assert "shuffled: split=shuffled" in page
+    assert "one split, in two orders" in page
 
 
 @pytest.mark.parametrize(
