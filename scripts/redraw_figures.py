@@ -11,10 +11,10 @@ import pandas as pd
 from mgce import load_dataset
 from mgce.course.plots.schematics import draw_problem
 from mgce.studies.case import ROLES, is_apart
-from mgce.studies.catalogue import LAPTOP, QUICK_PAPER, STUDIES
+from mgce.studies.catalogue import STUDIES
 from mgce.studies.markup import as_markdown
 from mgce.studies.reproduce import draw_study
-from mgce.studies.results import load, quoted_for
+from mgce.studies.results import joined, load, quoted_for
 from mgce.studies.tables import cells_of
 from mgce.studies.verdicts import answers
 
@@ -115,13 +115,12 @@ def section(exhibit: Exhibit) -> list[str]:
         tables = {name: table for name, table in every.items() if name in (exhibit.datasets or every)}
         if not tables:
             continue
-        folder, table = "laptop/" if laptop else "", pd.concat(tables.values(), ignore_index=True)
+        folder, table = "laptop/" if laptop else "", joined(tables.values())
         together = len(tables) > 1 and (FIGURES / f"{folder}{exhibit.study}.png").exists()
         pictures = [f"{folder}{exhibit.study}"] if together else [f"{folder}{name}/{exhibit.study}" for name in tables]
         setting = f" {flag} --seeds {table.seed.nunique()}" if "seed" in table else ""
         if STUDIES[exhibit.study].variants:
-            is_short = table.epochs.max() != (LAPTOP if laptop else QUICK_PAPER)["epochs"]
-            blocks.append("Short runs on 50 species. The command runs all of CUB." if is_short else f"At `{flag}`:")
+            blocks.append(f"At `{flag}`:")
             blocks += [f"![{exhibit.study}]({picture}.png)" for picture in pictures]
         else:
             blocks.append(as_markdown(cells_of(STUDIES[exhibit.study], table)).strip())

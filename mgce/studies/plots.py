@@ -78,7 +78,7 @@ def footer(study: Study, table: pd.DataFrame) -> str:
     elif table.duplicated(["dataset", "variant"]).any() and study.plot not in ("sweep", "case"):
         parts.append("Means ± standard deviations; a tick is a seed")
     if set(further) - set(notes):
-        parts.append("More in the study's table")
+        parts.append("More in the table")
     return "\n".join(textwrap.wrap(". ".join(parts), FOOTER_WIDTH, max_lines=2, placeholder=" … (see the table)"))
 
 

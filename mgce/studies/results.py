@@ -10,7 +10,7 @@ from mgce.data.tables import unguard
 from mgce.studies.catalogue import SHIPPED, STUDIES, Study
 
 PAPERS_SETTING = (
-    "quoted from arXiv 2509.26227 · DINO ViT-B/16 · 200 epochs on fresh random crops of the uncut photographs"
+    "quoted from arXiv 2509.26227 · DINO ViT-B/16 · 200 epochs on fresh crops of the uncut photographs"
 )
 
 

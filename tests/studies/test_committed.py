@@ -21,7 +21,7 @@ ROOT = Path(__file__).parents[2]
 TABLES = {name: table for name in STUDIES if "variant" in (table := load(name).get("cub", ()))}
 BESIDE = 100 * TABLES["beside-paper"].groupby("variant")["all"].mean()
 FILES = [file for name in STUDIES if STUDIES[name].variants for file in sorted(ROOT.glob(f"figures/**/{name}.csv"))]
-SHORT = {
+WARM_UP = {
     "backbone": "dino-b16",
     "views": 2,
     "k": 14,
@@ -30,7 +30,6 @@ SHORT = {
     "teacher_epochs": 4,
     "device": "cpu",
 }
-SHORT_RUNS = ("granularity", "heads", "alpha", "ratio", "experts", "warm-up")
 
 
 def shown_in(number):
@@ -44,10 +43,8 @@ def test_every_row_is_found_in_its_ledger_by_the_key_that_a_batch_would_ask_for(
     """The settings come from today's catalogue. Only the images' hash is the ledger's own, for we have no images."""
     ledger = Ledger(file.with_name("runs.jsonl"))
     lines = {line["run"]: line for line in map(json.loads, ledger.file.read_text("utf-8").splitlines())}
-    setting = (
-        {"laptop": True} if "laptop" in file.parts else SHORT if file.stem in SHORT_RUNS else {"quick_paper": True}
-    )
-    plan = Plan([], [], None, tmp_path, **setting)
+    setting = {"laptop" if "laptop" in file.parts else "quick_paper": True}
+    plan = Plan([], [], None, tmp_path, **(WARM_UP if file.stem == "warm-up" else setting))
     for row in pd.read_csv(file, dtype={"variant": str}).itertuples():
         variant = STUDIES[file.stem].variants[row.variant]
         config = plan.config(row.dataset, variant, row.seed, row.n_classes)
