@@ -26,7 +26,6 @@ WARM_UP = {
     "views": 2,
     "k": 14,
     "epochs": 24,
-    "lr_warmup": 3,
     "teacher_epochs": 4,
     "device": "cpu",
 }
