@@ -11,6 +11,7 @@ from mgce.backbone.vit import feature_width, trainable_end
 from mgce.config import Config
 
 INSTANCE_DIM, WIDE_DIM = 256, 65_536
+WIDE_PIECE = 2048  # directions that a CPU takes at once, so that they stay in its cache
 
 
 def _random(*shape: int, generator: torch.Generator) -> nn.Parameter:
@@ -47,13 +48,19 @@ class WideLayer(nn.Module):
 
     def forward(self, h: Tensor) -> Tensor:
         """[B, 256] -> unit vectors that have the inner products of Wh [B, 65536], which is all that Eq. 1 reads."""
-        w = self.directions * self.directions.norm(dim=-1, keepdim=True).reciprocal()
-        basis = w.T
         if h.is_cpu:  # with LLᵀ = WᵀW, Lᵀh has them too, in 256 numbers. That saves a CPU most of a step
+            pieces = map(_unit_rows, self.directions.split(WIDE_PIECE))
             # WᵀW is symmetric, so the gradient through one factor gives that through the other, at no further product.
-            one_way = (w.T @ w.detach()).float()
+            one_way = torch.stack([(w.T @ w.detach()).float() for w in pieces]).sum(0)
             basis = torch.linalg.cholesky(one_way + one_way.T - one_way.detach())
+        else:
+            basis = _unit_rows(self.directions).T
         return F.normalize((h @ basis).float(), dim=-1)
+
+
+def _unit_rows(w: Tensor) -> Tensor:
+    """F.normalize, with a cheaper gradient."""
+    return w * w.norm(dim=-1, keepdim=True).reciprocal()
 
 
 class Network(nn.Module):

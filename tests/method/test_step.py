@@ -115,6 +115,7 @@ def test_with_k_given_a_step_descends_simgcds_loss(tiny):
 def test_the_wide_head_is_dinos_weight_normalised_layer(tiny, monkeypatch):
     assert network.WIDE_DIM == 65_536
     monkeypatch.setattr(network, "WIDE_DIM", 500)
+    monkeypatch.setattr(network, "WIDE_PIECE", 128)
     begin(step := make_step(tiny | {"wide_head": True, "classifier": False, "crl": False, "weight_decay": 0}), 0)
     net, (store, rows, cls, y, _) = deepcopy(step.network), batch(0)
     layer = torch.nn.utils.parametrizations.weight_norm(torch.nn.Linear(256, 500, bias=False))
