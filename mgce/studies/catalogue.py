@@ -146,6 +146,16 @@ def _with_and_without(title: str, methods: tuple[str, ...], ways: dict[str, Vari
 
 _TRAINED = ("GCD", "SimGCD", "DCCL", "MGCE")
 _FULL_LENGTH = _rows(*(f"{name}, K given" for name in _TRAINED), "MGCE, K unknown")
+# On CIFAR-100's 50,000 images, these take about as many steps as the 30 epochs of --laptop take on Cars.
+_FEW_EPOCHS = {"epochs": 5}
+_GENERIC = {
+    **_rows("Frozen, k-means, K given", "Frozen, semi-supervised k-means, K given", "Frozen, Semi-Infomap, K given"),
+    "SimGCD, K given": SIMGCD | _FEW_EPOCHS | {"lam": 0.35, "epsilon": 4},  # its authors' for CIFAR-100
+    "MGCE, K given": K | _FEW_EPOCHS,
+    **_rows("Frozen, k-means, K unknown", "Frozen, semi-supervised k-means, K unknown"),
+    **_rows("Frozen, Semi-Infomap, K unknown"),
+    "MGCE, K unknown": _FEW_EPOCHS,
+}
 
 STUDIES = {
     "frameworks": Study("Kinds of method", "Table 1", {}, "frameworks"),
@@ -179,6 +189,13 @@ STUDIES = {
         {name: variant | {"epochs": 200} for name, variant in _FULL_LENGTH.items()},
         "beside",
         questions=_against("K given", "GCD", "SimGCD", "DCCL"),
+    ),
+    "generic": Study(
+        "Everyday objects, in five epochs",
+        "Table 5",
+        _GENERIC,
+        "beside",
+        questions=_against("K given", "SimGCD", "Frozen, semi-supervised k-means"),
     ),
     "components": Study(
         "What each component adds",

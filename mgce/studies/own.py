@@ -22,8 +22,8 @@ def find_studies(names: Sequence[str | Path]) -> dict[str, Study]:
         file, _, only = name.rpartition(":") if ".py:" in name else (name, "", "")
         if file.endswith(".py"):
             more = _read(Path(file).expanduser().absolute(), only)
-        elif name == "all":  # but for the one that always trains 200 epochs, and the one that needs two copies of a set
-            more = {key: study for key, study in STUDIES.items() if key not in ("full-length", "boxes")}
+        elif name == "all":  # but for those that fix their epochs, and the one that needs two copies of a set
+            more = {key: study for key, study in STUDIES.items() if key not in ("full-length", "generic", "boxes")}
         elif name in STUDIES:
             more = {name: STUDIES[name]}
         else:
