@@ -152,9 +152,6 @@ _GENERIC = {
     **_rows("Frozen, k-means, K given", "Frozen, semi-supervised k-means, K given", "Frozen, Semi-Infomap, K given"),
     "SimGCD, K given": SIMGCD | _FEW_EPOCHS | {"lam": 0.35, "epsilon": 4},  # its authors' for CIFAR-100
     "MGCE, K given": K | _FEW_EPOCHS,
-    **_rows("Frozen, k-means, K unknown", "Frozen, semi-supervised k-means, K unknown"),
-    **_rows("Frozen, Semi-Infomap, K unknown"),
-    "MGCE, K unknown": _FEW_EPOCHS,
 }
 
 STUDIES = {
