@@ -1,6 +1,7 @@
 """Everything that trains: the backbone's last blocks, and the heads on it."""
 
 from itertools import pairwise
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -11,7 +12,7 @@ from mgce.backbone.vit import feature_width, trainable_end
 from mgce.config import Config
 
 INSTANCE_DIM, WIDE_DIM = 256, 65_536
-WIDE_PIECE = 2048  # directions that a CPU takes at once, so that they stay in its cache
+WIDE_PIECE = 1024  # directions that a CPU takes at once, so that they stay in its cache
 
 
 def _random(*shape: int, generator: torch.Generator) -> nn.Parameter:
@@ -49,18 +50,39 @@ class WideLayer(nn.Module):
     def forward(self, h: Tensor) -> Tensor:
         """[B, 256] -> unit vectors that have the inner products of Wh [B, 65536], which is all that Eq. 1 reads."""
         if h.is_cpu:  # with LLᵀ = WᵀW, Lᵀh has them too, in 256 numbers. That saves a CPU most of a step
-            pieces = map(_unit_rows, self.directions.split(WIDE_PIECE))
-            # WᵀW is symmetric, so the gradient through one factor gives that through the other, at no further product.
-            one_way = torch.stack([(w.T @ w.detach()).float() for w in pieces]).sum(0)
-            basis = torch.linalg.cholesky(one_way + one_way.T - one_way.detach())
+            basis = torch.linalg.cholesky(Gram.apply(self.directions))
         else:
-            basis = _unit_rows(self.directions).T
+            basis = F.normalize(self.directions, dim=-1).T
         return F.normalize((h @ basis).float(), dim=-1)
 
 
-def _unit_rows(w: Tensor) -> Tensor:
-    """F.normalize, with a cheaper gradient."""
-    return w * w.norm(dim=-1, keepdim=True).reciprocal()
+class Gram(torch.autograd.Function):
+    """WᵀW, where W has the rows d of `directions` at unit length. Autograd would keep several copies of all of W.
+
+    With S the sum of the incoming gradient and its transpose, d's is the part of Sd / |d|² that is normal to d.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, directions: Tensor) -> Tensor:
+        total = directions.new_zeros(INSTANCE_DIM, INSTANCE_DIM)
+        for d in directions.split(WIDE_PIECE):
+            w = d * d.norm(dim=-1, keepdim=True).reciprocal()
+            product = w.T @ w
+            total += product
+        ctx.dtype = product.dtype  # that of mixed precision
+        ctx.save_for_backward(directions)
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        (directions,) = ctx.saved_tensors
+        s, grads = (grad + grad.T).to(ctx.dtype), torch.empty_like(directions)
+        for d, own in zip(directions.split(WIDE_PIECE), grads.split(WIDE_PIECE), strict=True):
+            scale = d.norm(dim=-1, keepdim=True) ** -2
+            sd = (d.to(s.dtype) @ s).float()
+            along = (sd * d).sum(-1, keepdim=True) * scale
+            torch.mul(sd.addcmul_(d, -along), scale, out=own)
+        return grads
 
 
 class Network(nn.Module):

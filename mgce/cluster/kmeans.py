@@ -22,9 +22,10 @@ def means(x: np.ndarray, groups: np.ndarray, n_groups: int) -> np.ndarray:
 
 def lloyd(x: np.ndarray, y: np.ndarray, centres: np.ndarray, rounds: int) -> tuple[np.ndarray, float]:
     """Semi-supervised k-means from `centres` [K, D], whose first rows are y's classes -> clusters [N], inertia"""
-    clusters = y
+    clusters, free = y, x[y < 0]
     for _ in range(rounds):
-        nearest = np.where(y >= 0, y, pairwise_distances_argmin_min(x, centres)[0])
+        nearest = y.copy()
+        nearest[y < 0] = pairwise_distances_argmin_min(free, centres)[0]
         if (nearest == clusters).all():
             break
         clusters = nearest

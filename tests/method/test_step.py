@@ -117,12 +117,14 @@ def test_the_wide_head_is_dinos_weight_normalised_layer(tiny, monkeypatch):
     monkeypatch.setattr(network, "WIDE_DIM", 500)
     monkeypatch.setattr(network, "WIDE_PIECE", 128)
     begin(step := make_step(tiny | {"wide_head": True, "classifier": False, "crl": False, "weight_decay": 0}), 0)
+    step.network.widen.directions.data *= torch.linspace(0.5, 2, 500)[:, None]  # as training leaves them
     net, (store, rows, cls, y, _) = deepcopy(step.network), batch(0)
     layer = torch.nn.utils.parametrizations.weight_norm(torch.nn.Linear(256, 500, bias=False))
     layer.parametrizations.weight.original0.data.fill_(1)
     layer.parametrizations.weight.original1 = net.widen.directions
     h = F.normalize(layer(net.instance_head(net.last(Tokens(store, rows[:12], cls[:12])))[0]))
-    assert assert_one_step_descends(contrastive_by_loops(h, y), net, step)["widen.directions"].any()
+    expected = assert_one_step_descends(contrastive_by_loops(h, y), net, step)["widen.directions"]
+    assert (step.momentum["widen.directions"] - expected).norm() < 1e-3 * expected.norm()  # its entries are tiny
 
 
 @pytest.mark.parametrize("variant", VARIANTS, ids=str)
