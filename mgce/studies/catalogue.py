@@ -301,6 +301,12 @@ STUDIES = {
         {"no warm-up": {"lr_warmup": 0}, "warm-up": {"lr_warmup": 3}},
         "gain from a warm-up",
     ),
+    "rate": _with_and_without(
+        "The published learning rates, or a lower one",
+        _TRAINED,
+        {"published rate": {}, "rate 0.01": {"lr": 0.01}},
+        "gain from a rate of 0.01",
+    ),
     "blocks": _with_and_without(
         "One block trains, or two",
         ("SelEx", "MGCE"),
