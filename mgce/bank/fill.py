@@ -64,7 +64,8 @@ def store_of(trunk: Trunk, config: Config) -> Store:
 def fill_store(store: Store, images: dict[bytes, ImageLike], trunk: Trunk, config: Config) -> None:
     """Adds to the store the views of these images that it lacks. Unreadable images are left out."""
     n_views = n_views_of(config)
-    n_missing = _count(_lacking(store, images, n_views))
+    n_missing = sum(map(len, _lacking(store, images, n_views).values()))
+    n_seen = len(store.index())  # rows that the bar knows of
     if not n_missing:
         return
     store.check_room(n_missing)
@@ -78,13 +79,16 @@ def fill_store(store: Store, images: dict[bytes, ImageLike], trunk: Trunk, confi
         return [((key, view), crop) for view, crop in zip(views, crops, strict=False)]
 
     def compute(part: list[bytes]) -> None:
-        if missing := _lacking(store, part, n_views):  # the bar catches up with what other runs have done
-            progress.update(n_missing - _count(_lacking(store, images, n_views)) - progress.n)
+        nonlocal n_seen
+        missing = _lacking(store, part, n_views)
         crops = chain.from_iterable(prefetch(read, missing.items(), n_threads(config), ahead=batch_size))
         while batch := dict(islice(crops, batch_size)):
             tokens, cls = encode(trunk, list(batch.values()), config)
             store.append(list(batch), tokens.view(torch.int16).cpu().numpy(), cls.cpu().numpy())
-            progress.update(len(batch))
+            index = store.index()
+            added = islice(reversed(index), len(index) - n_seen)  # by other runs too
+            progress.update(sum(key in images and view < n_views for key, view in added))
+            n_seen = len(index)
 
     with bar("bank", n_missing, config.verbose, unit="view") as progress:
         store.share(list(images), part_size, compute)
@@ -95,10 +99,6 @@ def _lacking(store: Store, keys: Iterable[bytes], n_views: int) -> dict[bytes, l
     index = store.index()
     absent = {key: [view for view in range(n_views) if (key, view) not in index] for key in keys}
     return {key: views for key, views in absent.items() if views}
-
-
-def _count(missing: dict[bytes, list[int]]) -> int:
-    return sum(len(views) for views in missing.values())
 
 
 def prefetch(function: Callable[[Item], Result], items: Iterable[Item], threads: int, ahead: int) -> Iterator[Result]:

@@ -145,10 +145,37 @@ def test_two_builders_share_the_work(build, photos, encoded):
     assert torch.equal(read(first)[0], read(second)[0])
 
 
-def test_two_builders_compute_different_parts_at_the_same_time(build, encoded, monkeypatch, tmp_path):
-    files = [tmp_path / f"{i}.png" for i in range(300)]  # two parts
+def plain_files(folder, n):
+    files = [folder / f"{i}.png" for i in range(n)]
     for i, file in enumerate(files):
         Image.new("RGB", (8, 8), (i % 256, i // 256, 0)).save(file)
+    return files
+
+
+def test_the_images_that_are_looked_up_do_not_grow_with_the_number_of_parts(build, monkeypatch, tmp_path):
+    looked_up, lacking = [], bank._lacking
+    monkeypatch.setattr(bank, "_lacking", lambda s, keys, n: looked_up.append(len(keys)) or lacking(s, keys, n))
+    build(plain_files(tmp_path, 520), views=1)
+    assert sum(looked_up) == 3 * 520  # at the start, and in each of the two passes
+
+
+def test_the_bar_counts_what_another_run_adds_of_its_own_images(build, photos, monkeypatch):
+    files, bars, bar, encode = photos[0], [], bank.bar, bank.encode
+
+    def encode_after_another_run(*args):
+        monkeypatch.setattr(bank, "encode", encode)
+        build(files[5:20], views=3)
+        return encode(*args)
+
+    build(files[:2])
+    monkeypatch.setattr(bank, "bar", lambda name, total, _, **__: bars.append(bar(name, total, True)) or bars[-1])
+    monkeypatch.setattr(bank, "encode", encode_after_another_run)
+    build(files[:10])
+    assert (bars[0].n, bars[0].total) == (16, 16)
+
+
+def test_two_builders_compute_different_parts_at_the_same_time(build, encoded, monkeypatch, tmp_path):
+    files = plain_files(tmp_path, 300)  # two parts
     encode, both, arrived = bank.encode, threading.Barrier(2, timeout=30), set()
 
     def encode_once_both_are_here(*args):
