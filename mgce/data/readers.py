@@ -73,8 +73,8 @@ def read_cifar100(root: Path, test: bool = False) -> Dataset:
     part = "test" if test else "train"
     if (root / "train").is_dir():
         found = read_folders(root / part)
-        copy = "in class folders, so other images are labelled than in the published split"
-        return replace(found, paths=[f"{part}/{path}" for path in found.paths], split_options={"copy": copy})
+        split = {"other_images_labelled": True}  # than in the published split, which follows the files' order
+        return replace(found, paths=[f"{part}/{path}" for path in found.paths], split_options=split)
     from torchvision.datasets import CIFAR100
 
     at_root = type("CIFAR100", (CIFAR100,), {"base_folder": root.name})

@@ -12,7 +12,7 @@ from mgce.config import layered
 from mgce.runs.folder import Run
 from mgce.runs.key import CODE, WEIGHTS_FILE, model_and_file, run_settings
 
-CROPS = {"centre": "central square", "whole": "whole image"}
+CROPS = {"centre": "central square", "whole": "squeezed"}
 # These have a place in every caption, and a column in a study's table.
 USUAL = ["recipe", "backbone", "image_size", "crop", "views", "epochs", "device", "precision"]
 MANY_OUTLIERS = 0.25  # of the images

@@ -76,9 +76,9 @@ def footer(study: Study, table: pd.DataFrame) -> str:
     if study.plot == "beside":
         parts = [f"Ours: {usual}", *notes, f"Paper: {PAPERS_SETTING}"]
     elif table.duplicated(["dataset", "variant"]).any() and study.plot not in ("sweep", "case"):
-        parts.append("Means ± standard deviations; a tick is a seed")
+        parts.append("Mean ± standard deviation; ticks are seeds")
     if set(further) - set(notes):
-        parts.append("More in the table")
+        parts.append("See the table")
     return "\n".join(textwrap.wrap(". ".join(parts), FOOTER_WIDTH, max_lines=2, placeholder=" … (see the table)"))
 
 

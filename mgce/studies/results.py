@@ -9,7 +9,7 @@ import pandas as pd
 from mgce.data.tables import unguard
 from mgce.studies.catalogue import SHIPPED, STUDIES, Study
 
-PAPERS_SETTING = "quoted from arXiv 2509.26227 · DINO ViT-B/16 · 200 epochs on fresh crops of the uncut photographs"
+PAPERS_SETTING = "quoted from arXiv 2509.26227 · DINO ViT-B/16 · 200 epochs, fresh crops, uncut images"
 
 
 def figures_folder(results: str | Path | None = None, laptop: bool = False) -> Path:

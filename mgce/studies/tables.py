@@ -9,7 +9,7 @@ from mgce.runs.caption import describe_setting
 from mgce.studies.catalogue import Study, shown
 from mgce.studies.markup import Bold, Heading, as_latex, as_markdown, latex_text, markdown_text
 from mgce.studies.results import PAPERS_SETTING, quoted_beside
-from mgce.studies.verdicts import answers
+from mgce.studies.verdicts import MATTERS, answers
 
 _HEADS = {"all": "All", "old": "Old", "new": "New"}
 _HEADS |= {f"test_{score}": f"Held-out {head}" for score, head in _HEADS.items()}
@@ -62,6 +62,18 @@ def floor(table: pd.DataFrame) -> pd.DataFrame:
     return before.rename(columns=lambda name: name.removeprefix("frozen_"))
 
 
+def other_floors(table: pd.DataFrame) -> list[str]:
+    """In words, the variants that start more than a point from the table's floor, as one with another k may."""
+    lines = []
+    for dataset, rows in table.groupby("dataset", sort=False):
+        if len(before := floor(rows)):
+            starts = 100 * rows.groupby("variant", sort=False).frozen_all.mean()
+            apart = starts[(starts - 100 * before["all"].mean()).abs() > MATTERS]
+            if said := "; ".join(f"{start:.1f} for {shown(str(name))}" for name, start in apart.items()):
+                lines.append(f"On {dataset}, some rows have another All before training: {said}")
+    return lines
+
+
 def _cell(values: pd.Series, scale: int) -> str:
     values = scale * values.dropna()
     return "–" if values.empty else f"{values.mean():.1f}" + (f" ± {values.std():.1f}" if len(values) > 1 else "")
@@ -109,7 +121,7 @@ def _best_in_bold(column: pd.Series) -> pd.Series:
 
 
 def setting_lines(table: pd.DataFrame) -> list[str]:
-    return describe_setting(table.assign(variant=table.variant.map(shown))).splitlines()
+    return describe_setting(table.assign(variant=table.variant.map(shown))).splitlines() + other_floors(table)
 
 
 def pages(study: Study, table: pd.DataFrame) -> dict[str, str]:

@@ -103,7 +103,7 @@ def test_cifar100_in_class_folders_says_that_its_split_is_another(tmp_path):
     cifar = load_dataset("cifar100", tmp_path, official_test=True)
     assert cifar.classes == names and cifar.truth[cifar.labelled].max() < 80
     assert cifar.images[0].is_file() and cifar.test.paths[0].startswith("test/aquarium_fish/")
-    assert "other images are labelled" in describe_split(cifar.split_options)
+    assert "other images labelled" in describe_split(cifar.split_options)
 
 
 def test_missing_cars_gives_the_layout_and_a_source(tmp_path):

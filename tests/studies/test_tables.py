@@ -33,6 +33,15 @@ def test_a_table_has_percent_deviations_data_sets_as_columns_and_the_best_floor(
     }
 
 
+def test_a_page_names_the_rows_that_start_from_another_floor():
+    starts = {"usual": 0.4, "near": 0.405, "above": 0.46, "below": 0.3}
+    table = pd.concat([rows(name, [0.5], frozen=start) for name, start in starts.items()])
+    page = pages(Study("Starts", None, {}), table.assign(default=table.variant == "usual"))
+    for text in page.values():
+        assert "On birds, some rows have another All before training: 46.0 for above; 30.0 for below." in text
+    assert "another All" not in pages(Study("Starts", None, {}), table[:2])[".md"]
+
+
 def test_a_users_names_stay_text():
     table = rows("<b>50%|a_b & \\x", [0.5])
     assert r"| \<b\>50%\|a\_b \& \\x | 50.0 |" in as_markdown(summary(table))
