@@ -87,12 +87,23 @@ class Evidence:
         return "\n".join(blocks)
 
     def draw(self, study: str) -> None:
-        if "variant" in self.table(study):
-            display({"image/png": self.figure(study).png(), "text/plain": study}, raw=True)
+        if "variant" not in (table := self.table(study)):
+            return
+        display({"image/png": self.figure(study).png(), "text/plain": study}, raw=True)
+        if about(study).plot == "dynamics" and table.dataset.nunique() > 1:  # their joint figure has no curves
+            for name in table.dataset.unique():
+                replace(self, dataset=name).draw(study)
 
     def show(self, study: str) -> None:
-        self.draw(study)
-        note(self.page(study))
+        """The figure and the page. Those of the laptop's setting follow, if it has run the study."""
+        smaller = replace(self, laptop=True)
+        follows = not self.laptop and len(smaller.table(study))
+        if len(self.table(study)) or not follows:
+            self.draw(study)
+            note(self.page(study))
+        if follows:
+            note("**At the laptop's setting**, which has a smaller and newer backbone, DINOv2-S:")
+            smaller.show(study)
 
     def explorer(self, study: str) -> Explorer:
         """A widget over every study, data set and setting that has results. It opens on `study`."""
