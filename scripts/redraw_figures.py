@@ -57,7 +57,7 @@ EXHIBITS = [
     Exhibit("Table 2. The splits", "08", "splits"),
     Exhibit("Table 3. Small fine-grained sets", "08", "main", BEATS, SMALL),
     Exhibit("Table 4. Large fine-grained sets", "08", "main", BEATS, ("herbarium19", "nabirds", "reptilia")),
-    Exhibit("Table 5. Generic sets", "08", "main", BEATS, ("cifar100", "imagenet100")),
+    Exhibit("Table 5. Generic sets", "08", "generic", BEATS, ("cifar100", "imagenet100")),
     Exhibit("Table 6. The components", "07", "components", "Does the whole method beat its instance level alone?"),
     Exhibit("Table 7. The estimate of K", "08", "class-count"),
     Exhibit("Table 8. The experts' heads", "07", "heads", "Does a head of two layers beat no head?"),
@@ -109,12 +109,13 @@ def section(exhibit: Exhibit) -> list[str]:
             f"This is our own drawing, and no result. {link} explains it.",
         ]
 
-    blocks = []
+    blocks, measured = [], set()
     for flag, laptop in SETTINGS.items():
         every = load(exhibit.study, ROOT, laptop)
         tables = {name: table for name, table in every.items() if name in (exhibit.datasets or every)}
         if not tables:
             continue
+        measured |= tables.keys()
         folder, table = "laptop/" if laptop else "", joined(tables.values())
         together = len(tables) > 1 and (FIGURES / f"{folder}{exhibit.study}.png").exists()
         pictures = [f"{folder}{exhibit.study}"] if together else [f"{folder}{name}/{exhibit.study}" for name in tables]
@@ -128,12 +129,10 @@ def section(exhibit: Exhibit) -> list[str]:
             f"**{verdict(exhibit, table, laptop)}** [The table, with its settings]({folder}{exhibit.study}.md)."
         )
         blocks.append(command(exhibit.study, list(tables), setting))
-    if not blocks:
-        datasets = list(exhibit.datasets or ["cub"])
-        blocks = [
-            f"**We have not run this**, on {', '.join(datasets)}.",
-            command(exhibit.study, datasets, " --quick-paper"),
-        ]
+    if missing := [name for name in exhibit.datasets if name not in measured]:
+        blocks.append(f"**We have not run this on {', '.join(missing)}.**")
+    if not measured:
+        blocks.append(command(exhibit.study, missing, " --quick-paper"))
     return [f"## {exhibit.title}", *blocks, f"{link} explains it."]
 
 
