@@ -119,7 +119,7 @@ def section(exhibit: Exhibit) -> list[str]:
         folder, table = "laptop/" if laptop else "", joined(tables.values())
         together = len(tables) > 1 and (FIGURES / f"{folder}{exhibit.study}.png").exists()
         pictures = [f"{folder}{exhibit.study}"] if together else [f"{folder}{name}/{exhibit.study}" for name in tables]
-        setting = f" {flag} --seeds {table.seed.nunique()}" if "seed" in table else ""
+        setting = f" {flag} --seeds {seeds_of_every_row(table)}" if "seed" in table else ""
         if STUDIES[exhibit.study].variants:
             blocks.append(f"At `{flag}`:")
             blocks += [f"![{exhibit.study}]({picture}.png)" for picture in pictures]
@@ -134,6 +134,11 @@ def section(exhibit: Exhibit) -> list[str]:
     if not measured:
         blocks.append(command(exhibit.study, missing, " --quick-paper"))
     return [f"## {exhibit.title}", *blocks, f"{link} explains it."]
+
+
+def seeds_of_every_row(table: pd.DataFrame) -> int:
+    """A sweep's default has more seeds than its other rows, from the studies that share it."""
+    return table.groupby(["dataset", "variant"]).seed.nunique().min()
 
 
 def command(study: str, datasets: list[str], setting: str) -> str:
