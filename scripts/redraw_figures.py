@@ -121,13 +121,12 @@ def section(exhibit: Exhibit) -> list[str]:
         pictures = [f"{folder}{exhibit.study}"] if together else [f"{folder}{name}/{exhibit.study}" for name in tables]
         setting = f" {flag} --seeds {seeds_of_every_row(table)}" if "seed" in table else ""
         if STUDIES[exhibit.study].variants:
-            blocks.append(f"At `{flag}`:")
+            blocks.append(f"At `{flag}`, on {' and '.join(tables)}:")
             blocks += [f"![{exhibit.study}]({picture}.png)" for picture in pictures]
         else:
             blocks.append(as_markdown(cells_of(STUDIES[exhibit.study], table)).strip())
-        blocks.append(
-            f"**{verdict(exhibit, table, laptop)}** [The table, with its settings]({folder}{exhibit.study}.md)."
-        )
+        page = "The runs' scores and settings" if exhibit.study == "case-study" else "The table, with its settings"
+        blocks.append(f"**{verdict(exhibit, table, laptop)}** [{page}]({folder}{exhibit.study}.md).")
         blocks.append(command(exhibit.study, list(tables), setting))
     if missing := [name for name in exhibit.datasets if name not in measured]:
         blocks.append(f"**We have not run this on {', '.join(missing)}.**")

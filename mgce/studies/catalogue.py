@@ -137,10 +137,10 @@ def _against(given: str, *rivals: str) -> dict[str, tuple[str, str]]:
 
 
 def _with_and_without(title: str, methods: tuple[str, ...], ways: dict[str, Variant], gain: str) -> Study:
-    """Each method, with K given, in several ways. The question is whether the last is better than the first."""
-    first, *_, last = ways
+    """Each method, with K given, in several ways. The question is whether the last beats the one before it."""
+    *_, before, last = ways
     variants = {f"{x}, {way}": _MAIN[f"{x}, K given"] | more for x in methods for way, more in ways.items()}
-    questions = {f"Does {x} {gain}?": (f"{x}, {last}", f"{x}, {first}") for x in methods}
+    questions = {f"Does {x} {gain}?": (f"{x}, {last}", f"{x}, {before}") for x in methods}
     return Study(title, None, variants, questions=questions)
 
 
@@ -310,7 +310,7 @@ STUDIES = {
     "blocks": _with_and_without(
         "One block trains, or two",
         ("SelEx", "MGCE"),
-        {"1 block": {}, "1 block, clipped": {"max_gradient": 0.05}, "2 blocks": {"blocks": 2}},  # two are clipped
+        {"1 block": {}, "1 block, clipped": {"max_gradient": 0.05}, "2 blocks, clipped": {"blocks": 2}},
         "gain from a second block",
     ),
     "leaks": _with_and_without(

@@ -84,7 +84,7 @@ def _curve(cell: Cell, entry: Entry) -> pd.DataFrame:
 def frameworks() -> pd.DataFrame:
     """The paper's Table 1, quoted, and the method of ours that stands for each kind in the study `main`."""
     rows = [
-        ("Parametric", False, False, False, "SimGCD"),
+        ("Parametric", False, False, False, "SimGCD, ProtoGCD"),
         ("Static, non-parametric", True, False, False, "GCD"),
         ("Dynamic, non-parametric", True, True, False, "DCCL, CMS"),
         ("MGCE", True, True, True, "MGCE"),
