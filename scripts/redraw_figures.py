@@ -128,7 +128,7 @@ def section(exhibit: Exhibit) -> list[str]:
         page = "The runs' scores and settings" if exhibit.study == "case-study" else "The table, with its settings"
         blocks.append(f"**{verdict(exhibit, table, laptop)}** [{page}]({folder}{exhibit.study}.md).")
         blocks.append(command(exhibit.study, list(tables), setting))
-    if missing := [name for name in exhibit.datasets if name not in measured]:
+    if missing := [name for name in exhibit.datasets or ["cub"] if name not in measured]:
         blocks.append(f"**We have not run this on {', '.join(missing)}.**")
     if not measured:
         blocks.append(command(exhibit.study, missing, " --quick-paper"))
